@@ -1,1 +1,111 @@
-//! leasehold
+//! A blocking, reentrant distributed lock on Redis for threaded programs.
+//!
+//! ```
+//! # fn main() -> leasehold::Result<()> {
+//! # let server = fixture::Server::start();
+//! # let url = server.url();
+//! let client = leasehold::Client::connect(&url)?; // such as "redis://127.0.0.1/"
+//! let lock = client.mutex("orders:42");
+//!
+//! let guard = lock.lock()?;
+//! // One thread, on one machine, is here at a time.
+//! let again = lock.lock()?; // Re-entry needs no I/O.
+//! assert_eq!(again.fencing_token(), guard.fencing_token());
+//! # Ok(()) }
+//! ```
+//!
+//! # A lock is a lease
+//!
+//! The lock is a key that expires, so a crashed holder blocks nobody for long. A background thread
+//! renews it while a guard lives. A holder that is paused or cut off for a whole lease loses the
+//! lock, and its code keeps running. So:
+//!
+//! - [`Guard::run`] turns a result into an error if the lock was lost meanwhile.
+//! - [`Guard::ensure_held`] checks before a step, with no I/O, and [`Guard::watch`] tells other threads.
+//! - [`Guard::fencing_token`] is what protects a resource. See [`Mutex`] for how.
+//!
+//! ```
+//! use std::time::Duration;
+//!
+//! let client = leasehold::Client::in_memory(); // For tests: the same API, with no Redis.
+//! let lock = client.mutex("invoice:7").lease(Duration::from_secs(10));
+//! match lock.try_lock_for(Duration::from_secs(3)) {
+//!     Ok(guard) => guard.run(|guard| {
+//!         println!("writing with token {}", guard.fencing_token());
+//!         Ok::<_, leasehold::Error>(())
+//!     })?,
+//!     Err(error) if error.is_busy() => println!("someone else is on it"),
+//!     Err(error) => return Err(error),
+//! }
+//! # Ok::<(), leasehold::Error>(())
+//! ```
+//!
+//! # What to use
+//!
+//! | To | Use |
+//! |---|---|
+//! | run one at a time | [`Client::mutex`], or `#[locked]` on a function |
+//! | hold across threads or processes | [`Mutex::acquire_as`] |
+//! | run a request once, and replay its result | [`Client::once`] |
+//! | let readers share | [`Client::rw_lock`] |
+//! | cap how many run at once | [`Client::semaphore`] |
+//! | take several locks without deadlock | [`Client::multi`] |
+//! | reach TLS, Sentinel, Cluster or shards | [`Client::builder`] |
+//! | share a lock with Java, Python or Go | [`Format`] |
+//! | test without Redis | [`Client::in_memory`] and [`Simulator`] |
+//! | watch it in production | [`Client::list`], [`Client::stats`], [`ClientBuilder::observer`] |
+//!
+//! # Cargo features
+//!
+//! | Feature | Adds |
+//! |---|---|
+//! | `macros` (default) | `#[locked]` |
+//! | `tls` | `rediss://`, through rustls |
+//! | `serde` | typed results for [`Once`] |
+//! | `cli` | the `leasehold` command |
+
+#![forbid(unsafe_code)]
+#![deny(missing_docs)]
+
+// Each layer calls only those after it: primitives, holding, store, protocol, servers.
+mod builder;
+mod cancel;
+mod client;
+mod error;
+mod holding;
+mod observe;
+mod primitives;
+mod protocol;
+mod servers;
+mod simulator;
+pub mod store;
+
+pub use builder::ClientBuilder;
+pub use cancel::Cancel;
+pub use client::Client;
+pub use error::{Error, ErrorKind, Result};
+pub use observe::{Event, EventKind, Stats};
+pub use primitives::guard::Guard;
+pub use primitives::lease::Lease;
+pub use primitives::multi::{MultiGuard, MultiLock};
+pub use primitives::mutex::Mutex;
+pub use primitives::once::{Once, Outcome};
+pub use primitives::rw_lock::RwLock;
+pub use primitives::semaphore::Semaphore;
+pub use primitives::watch::Watch;
+pub use servers::credentials::Credentials;
+#[cfg(feature = "tls")]
+pub use servers::tls::Tls;
+pub use simulator::{Fault, Simulator};
+pub use store::claim::{Format, Mode};
+pub use store::holder::Holder;
+
+/// Property tests draw the same cases in every run.
+#[cfg(test)]
+fn seeded() -> proptest::test_runner::Config {
+    proptest::test_runner::Config {
+        rng_seed: proptest::test_runner::RngSeed::Fixed(1),
+        failure_persistence: None,
+        ..Default::default()
+    }
+}

@@ -1,0 +1,247 @@
+//! A client's settings.
+
+use std::error::Error as StdError;
+use std::fmt;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+
+use crate::client::Shared;
+use crate::holding::{self, Engine, LONGEST, check_duration};
+use crate::protocol::RedisStore;
+use crate::servers::{self, Endpoint, Servers};
+use crate::store::memory::MemoryStore;
+use crate::store::{Name, Sharing, Store};
+use crate::{Client, Credentials, Event, Format, Result};
+
+#[derive(Clone)]
+enum Backend {
+    Url(String),
+    Memory(MemoryStore),
+    Custom(Arc<dyn Store>),
+}
+
+/// Settings for a [`Client`]. They are checked by [`build`](Self::build).
+///
+/// Those about connections and Redis have no effect on another store.
+#[derive(Clone)]
+#[must_use = "a builder does nothing until `build` is called"]
+pub struct ClientBuilder {
+    backend: Backend,
+    prefix: String,
+    sharing: Sharing,
+    lazy: bool,
+    replicas: u32,
+    poll_every: Option<Duration>,
+    servers: servers::Settings,
+    holding: holding::Settings,
+}
+
+impl ClientBuilder {
+    fn new(backend: Backend) -> Self {
+        Self {
+            backend,
+            prefix: String::new(),
+            sharing: Sharing::default(),
+            lazy: false,
+            replicas: 0,
+            poll_every: None,
+            servers: servers::Settings::default(),
+            holding: holding::Settings {
+                request_timeout: Duration::from_secs(2),
+                outage_timeout: Duration::from_secs(30),
+                turn: Duration::from_millis(10),
+                observer: None,
+            },
+        }
+    }
+
+    pub(crate) fn for_url(url: &str) -> Self {
+        Self::new(Backend::Url(url.into()))
+    }
+
+    pub(crate) fn for_memory(store: MemoryStore) -> Self {
+        Self::new(Backend::Memory(store))
+    }
+
+    /// Starts on a client like [`Client::in_memory`].
+    pub fn in_memory() -> Self {
+        Self::for_memory(MemoryStore::default())
+    }
+
+    /// Starts on a client whose locks live in your own [`Store`]. Each client that is built counts as
+    /// another owner, so clone the client to share it.
+    pub fn with_store(store: impl Store) -> Self {
+        Self::new(Backend::Custom(Arc::new(store)))
+    }
+
+    /// Starts every key, helper keys too. The default is none. Use one prefix for all clients of a lock.
+    pub fn key_prefix(mut self, prefix: impl Into<String>) -> Self {
+        self.prefix = prefix.into();
+        self
+    }
+
+    /// The most connections per server for acquiring and releasing: 16 by default, opened as needed.
+    /// Waiting and renewal have their own, so a small pool only makes requests queue.
+    pub fn pool_size(mut self, connections: u32) -> Self {
+        self.servers.pool_size = connections;
+        self
+    }
+
+    /// The most connections per server that may be blocked in a wait: 64 by default. A mutex needs one
+    /// however many threads want it. Waiters past the limit poll, which is slower and less fair.
+    pub fn max_waiting_connections(mut self, connections: u32) -> Self {
+        self.servers.max_parked = connections;
+        self
+    }
+
+    /// Makes waiters try again at this interval instead of blocking, for a proxy that cannot block.
+    /// A short one loads the server, and a long one leaves the lock idle. By default they block.
+    pub fn poll_every(mut self, interval: Duration) -> Self {
+        self.poll_every = Some(interval);
+        self
+    }
+
+    /// Connects on first use, so that [`build`](Self::build) succeeds while Redis is down.
+    pub fn lazy(mut self) -> Self {
+        self.lazy = true;
+        self
+    }
+
+    /// How long one request may take, connecting included: 2 s by default. It bounds `try_lock` and a
+    /// guard's drop. Too short a timeout turns a slow server into an outage.
+    pub fn request_timeout(mut self, timeout: Duration) -> Self {
+        self.holding.request_timeout = timeout;
+        self
+    }
+
+    /// How long a wait goes on through an outage before it returns *unavailable*: 30 s by default.
+    /// It should cover a failover. `Duration::MAX` waits for ever.
+    pub fn outage_timeout(mut self, timeout: Duration) -> Self {
+        self.holding.outage_timeout = timeout;
+        self
+    }
+
+    /// How long after a grant this client's threads may pass a mutex among themselves with no round
+    /// trip: 10 ms by default. A longer turn is faster, and makes other processes wait longer. Zero
+    /// turns it off.
+    pub fn turn(mut self, length: Duration) -> Self {
+        self.holding.turn = length;
+        self
+    }
+
+    /// Makes an acquire or renewal count only once this many replicas have it, so that a lock survives
+    /// a failover. It adds a round trip to each acquire, and locks fail while replicas are down. The
+    /// default is 0.
+    pub fn replica_acks(mut self, replicas: u32) -> Self {
+        self.replicas = replicas;
+        self
+    }
+
+    /// The default [`Format`] of this client's mutexes.
+    pub fn format(mut self, format: Format) -> Self {
+        self.sharing.format = format;
+        self
+    }
+
+    /// The default for [`Mutex::yield_to_pollers`](crate::Mutex::yield_to_pollers).
+    pub fn yield_to_pollers(mut self, their_interval: Duration) -> Self {
+        self.sharing.poll_interval = Some(their_interval);
+        self
+    }
+
+    /// Logs in with these, in place of any in the URL.
+    pub fn credentials(mut self, credentials: Credentials) -> Self {
+        self.servers.credentials = Some(credentials.into_source());
+        self
+    }
+
+    /// Asks for credentials before each new connection, for ones that rotate or differ by server. The
+    /// callback gets the server's `host:port`. It should answer from a cache, as a renewal may be
+    /// waiting for the connection.
+    pub fn credentials_with<E: Into<Box<dyn StdError + Send + Sync>>>(
+        mut self,
+        callback: impl Fn(&str) -> Result<Credentials, E> + Send + Sync + 'static,
+    ) -> Self {
+        self.servers.credentials = Some(Arc::new(move |address| {
+            callback(address).map_err(Into::into)
+        }));
+        self
+    }
+
+    /// Logs in to the sentinels with these, in place of the URL's `sentinel_user` and
+    /// `sentinel_password`. By default sentinels get no credentials.
+    pub fn sentinel_credentials(mut self, credentials: Credentials) -> Self {
+        self.servers.sentinel_credentials = Some(credentials);
+        self
+    }
+
+    /// A custom CA or a client certificate, for a `rediss` URL. Needs the feature `tls`.
+    #[cfg(feature = "tls")]
+    pub fn tls(mut self, tls: crate::Tls) -> Self {
+        self.servers.tls = Some(tls);
+        self
+    }
+
+    /// Calls `observer` with each [`Event`], in order, on a thread of its own. If it is slow, events
+    /// queue and are then dropped; if it panics, it gets the next event. Locks are never affected.
+    pub fn observer(mut self, observer: impl Fn(&Event) + Send + Sync + 'static) -> Self {
+        self.holding.observer = Some(Arc::new(observer));
+        self
+    }
+
+    /// Checks the settings and, unless [`lazy`](Self::lazy), connects.
+    pub fn build(self) -> Result<Client> {
+        let timeout = self.holding.request_timeout;
+        let brief = Duration::from_millis(1);
+        check_duration("request_timeout", timeout, brief..=LONGEST)?;
+        check_duration(
+            "the turn",
+            self.holding.turn,
+            Duration::ZERO..=Duration::from_secs(1),
+        )?;
+        check_duration(
+            "poll_every",
+            self.poll_every.unwrap_or(brief),
+            brief..=LONGEST,
+        )?;
+        self.sharing.validate()?;
+        if !self.prefix.is_empty() {
+            Name::validate_text("key prefix", &self.prefix)?;
+        }
+
+        static LOCAL_STORES: AtomicU64 = AtomicU64::new(0);
+        let unique = || LOCAL_STORES.fetch_add(1, Relaxed).to_string();
+        let prefix: Arc<str> = self.prefix.into();
+        let (store, identity, memory): (Arc<dyn Store>, _, _) = match self.backend {
+            Backend::Custom(store) => (store, unique(), None),
+            Backend::Memory(store) => (Arc::new(store.clone()), unique(), Some(store)),
+            Backend::Url(url) => {
+                let endpoint = Endpoint::parse(&url)?;
+                let identity = endpoint.identity();
+                let servers = Servers::new(endpoint, self.servers, timeout)?;
+                let store =
+                    RedisStore::new(servers, Arc::clone(&prefix), self.replicas, self.poll_every)?;
+                if !self.lazy {
+                    store.servers().connect(Instant::now() + timeout)?;
+                }
+                (Arc::new(store), identity, None)
+            }
+        };
+        Ok(Client(Arc::new(Shared {
+            engine: Engine::start(store, self.holding)?,
+            identity: identity.into(),
+            prefix,
+            sharing: self.sharing,
+            memory,
+        })))
+    }
+}
+
+impl fmt::Debug for ClientBuilder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ClientBuilder")
+            .field("key_prefix", &self.prefix)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,152 @@
+//! The handle from which every primitive is made.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::holding::Engine;
+use crate::primitives::target::Target;
+use crate::store::memory::MemoryStore;
+use crate::store::{Name, Sharing};
+use crate::{
+    ClientBuilder, Holder, MultiLock, Mutex, Once, Result, RwLock, Semaphore, Simulator, Stats,
+};
+
+/// A connection pool and a renewal thread. Make one per process and clone it; clones share both.
+///
+/// The threads end when the last clone, primitive and guard are gone. A client does not survive a
+/// `fork`: in the child, its guards are not held and its calls are errors.
+#[derive(Clone)]
+pub struct Client(pub(crate) Arc<Shared>);
+
+pub(crate) struct Shared {
+    pub(crate) engine: Engine,
+    /// Equal for clients of one store, so that they re-enter each other's locks.
+    pub(crate) identity: Arc<str>,
+    pub(crate) prefix: Arc<str>,
+    pub(crate) sharing: Sharing,
+    pub(crate) memory: Option<MemoryStore>,
+}
+
+impl Client {
+    /// Connects with the default settings. See [`builder`](Self::builder) for the URL.
+    ///
+    /// # Errors
+    /// It fails at once, with the cause, on a malformed URL, a refused connection or a wrong password.
+    pub fn connect(url: impl AsRef<str>) -> Result<Self> {
+        Self::builder(url).build()
+    }
+
+    /// Starts on a client with other settings.
+    ///
+    /// | Deployment | URL |
+    /// |---|---|
+    /// | One server | `redis://user:password@host:6379/0` |
+    /// | A unix socket | `unix:///run/redis.sock?db=0&user=app&pass=password` |
+    /// | Cluster | `redis://host1:6379?node=host2:6379`; more nodes are optional |
+    /// | Sentinel | `redis-sentinel://host1:26379?master=NAME&node=host2:26379` |
+    /// | Separate shards | `redis-sharded://host1:6379?node=host2:6379` |
+    /// | TLS | `rediss` in place of `redis`, with the feature `tls` |
+    pub fn builder(url: impl AsRef<str>) -> ClientBuilder {
+        ClientBuilder::for_url(url.as_ref())
+    }
+
+    /// A client whose locks live in this process, for tests and for development without Redis.
+    /// Each call makes a new, empty store.
+    ///
+    /// # Panics
+    /// If no thread can be started. [`ClientBuilder::in_memory`] returns that as an error.
+    pub fn in_memory() -> Self {
+        ClientBuilder::in_memory()
+            .build()
+            .expect("the renewal thread should start")
+    }
+
+    /// The mutex of this name, which can be any text of 1 to 4,096 bytes. This does no I/O.
+    pub fn mutex(&self, name: impl AsRef<str>) -> Mutex {
+        Mutex::new(Target::new(self, name.as_ref()))
+    }
+
+    /// The read-write lock of this name. This does no I/O.
+    pub fn rw_lock(&self, name: impl AsRef<str>) -> RwLock {
+        RwLock::new(Target::new(self, name.as_ref()))
+    }
+
+    /// The semaphore of this name, with `permits` permits in all. This does no I/O.
+    pub fn semaphore(&self, name: impl AsRef<str>, permits: u32) -> Semaphore {
+        Semaphore::new(Target::new(self, name.as_ref()), permits)
+    }
+
+    /// The mutexes of these names, to be taken all together. This does no I/O.
+    pub fn multi(&self, names: impl IntoIterator<Item: AsRef<str>>) -> MultiLock {
+        MultiLock::new(self, names)
+    }
+
+    /// Runs work once for this key, and replays its result to duplicates for `window`.
+    pub fn once(&self, key: impl AsRef<str>, window: Duration) -> Once {
+        Once::new(self, key.as_ref(), window)
+    }
+
+    /// Every holder of every lock whose name starts with `prefix`, sorted by name.
+    ///
+    /// It scans each primary in small steps, so it is no snapshot, and its time grows with the size
+    /// of the database. Other libraries' locks cannot be told from ordinary keys, and are left out.
+    pub fn list(&self, prefix: &str) -> Result<Vec<Holder>> {
+        let Shared {
+            engine,
+            prefix: key_prefix,
+            ..
+        } = &*self.0;
+        let (store, _) = engine.store()?;
+        let mut holders = store.list(
+            &[key_prefix, prefix].concat(),
+            engine.settings().request_timeout,
+        )?;
+        self.strip_prefix(&mut holders);
+        holders.sort_by(|a, b| a.name.cmp(&b.name).then(b.age.cmp(&a.age)));
+        Ok(holders)
+    }
+
+    /// What this client has done so far. This does no I/O.
+    pub fn stats(&self) -> Stats {
+        self.0.engine.stats()
+    }
+
+    /// Ends every wait, refuses new locks, and returns once all guards have dropped or `grace` has
+    /// passed. Renewal and re-entry go on until then.
+    ///
+    /// It never frees a lock under running work: a guard that outlasts the grace is marked lost, and
+    /// its key stays until it drops or expires.
+    pub fn shutdown(&self, grace: Duration) {
+        self.0.engine.shutdown(grace);
+    }
+
+    /// Ways to make an in-memory client's locks busy, lost or unreachable.
+    ///
+    /// # Errors
+    /// *Unsupported* for any other client.
+    pub fn simulator(&self) -> Result<Simulator> {
+        Simulator::of(self)
+    }
+
+    pub(crate) fn name(&self, name: &str) -> Arc<Name> {
+        Name::new(&self.0.identity, &self.0.prefix, name)
+    }
+
+    /// A store knows only whole keys.
+    pub(crate) fn strip_prefix(&self, holders: &mut [Holder]) {
+        for holder in holders {
+            if let Some(name) = holder.name.strip_prefix(&*self.0.prefix) {
+                holder.name = name.into();
+            }
+        }
+    }
+}
+
+impl fmt::Debug for Client {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Client")
+            .field("key_prefix", &self.0.prefix)
+            .finish_non_exhaustive()
+    }
+}

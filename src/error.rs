@@ -1,0 +1,163 @@
+//! The one error type.
+
+use std::error::Error as StdError;
+use std::fmt;
+use std::sync::Arc;
+
+/// A result whose error is [`Error`] unless another is given.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// What went wrong, grouped by what the caller should do next.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// Someone else has the lock. Try later, or skip the work.
+    Busy,
+    /// The lock is not held any more. Stop; work done under it may have overlapped another holder's.
+    Lost,
+    /// A [`Cancel`](crate::Cancel) or [`Client::shutdown`](crate::Client::shutdown) ended the wait.
+    Cancelled,
+    /// The thread asked for a lock that it holds, in a way that could only deadlock.
+    Reentered,
+    /// The server cannot be reached, or cannot serve now. Retry later.
+    Unavailable,
+    /// A password, certificate or ACL rule was refused. Fix the credentials.
+    Denied,
+    /// A name, a setting or the key's contents cannot be used. Fix the program or its configuration.
+    Invalid,
+    /// The server, store or build lacks what was asked for.
+    Unsupported,
+}
+
+/// Any failure of this crate. Branch on [`kind`](Self::kind).
+///
+/// `Display` names the lock and the cause, and never a password.
+#[derive(Clone)]
+pub struct Error(Box<Details>);
+
+#[derive(Clone)]
+struct Details {
+    kind: ErrorKind,
+    lock: Option<String>,
+    message: String,
+    source: Option<Arc<dyn StdError + Send + Sync>>,
+    no_effect: bool,
+}
+
+impl Error {
+    /// Makes an error, for a test or a [`Store`](crate::store::Store).
+    ///
+    /// ```
+    /// use leasehold::{Error, ErrorKind};
+    ///
+    /// let error = Error::new(ErrorKind::Busy, "try again in a moment");
+    /// assert!(error.is_busy());
+    /// assert_eq!(error.message(), "try again in a moment");
+    /// ```
+    pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
+        Self(Box::new(Details {
+            kind,
+            lock: None,
+            message: message.into(),
+            source: None,
+            no_effect: false,
+        }))
+    }
+
+    /// Attaches the cause that [`source`](StdError::source) returns.
+    #[must_use]
+    pub fn with_source(mut self, source: impl Into<Box<dyn StdError + Send + Sync>>) -> Self {
+        self.0.source = Some(source.into().into());
+        self
+    }
+
+    /// What to do next.
+    pub fn kind(&self) -> ErrorKind {
+        self.0.kind
+    }
+
+    /// Whether the kind is [`ErrorKind::Busy`].
+    pub fn is_busy(&self) -> bool {
+        self.kind() == ErrorKind::Busy
+    }
+
+    /// The message without the lock's name. For a busy lock it is the text given to
+    /// [`busy_message`](crate::Mutex::busy_message), fit to show to an end user.
+    pub fn message(&self) -> &str {
+        &self.0.message
+    }
+
+    pub(crate) fn invalid(message: impl Into<String>) -> Self {
+        Self::new(ErrorKind::Invalid, message)
+    }
+
+    pub(crate) fn unavailable(message: impl Into<String>) -> Self {
+        Self::new(ErrorKind::Unavailable, message)
+    }
+
+    /// An error whose message ends with its cause, so that one line tells the whole story.
+    pub(crate) fn caused(
+        kind: ErrorKind,
+        context: impl fmt::Display,
+        cause: impl Into<Box<dyn StdError + Send + Sync>>,
+    ) -> Self {
+        let cause = cause.into();
+        Self::new(kind, printable(&format!("{context}: {cause}"))).with_source(cause)
+    }
+
+    pub(crate) fn is_unavailable(&self) -> bool {
+        self.kind() == ErrorKind::Unavailable
+    }
+
+    pub(crate) fn about(mut self, lock: &str) -> Self {
+        // An over-long name is itself an error, and should not flood a log.
+        let shown = &lock[..lock.floor_char_boundary(256)];
+        let ellipsis = if shown.len() < lock.len() { "…" } else { "" };
+        self.0.lock = Some(format!("{shown}{ellipsis}"));
+        self
+    }
+
+    /// Records whether the failed call is known to have changed nothing in the store.
+    pub(crate) fn no_effect(mut self, certain: bool) -> Self {
+        self.0.no_effect = certain;
+        self
+    }
+
+    pub(crate) fn had_no_effect(&self) -> bool {
+        self.0.no_effect
+    }
+}
+
+/// Escapes control characters, so that text from a server cannot forge a log line.
+fn printable(text: &str) -> String {
+    let mut escaped = String::with_capacity(text.len());
+    for character in text.chars() {
+        if character.is_control() {
+            escaped.extend(character.escape_debug());
+        } else {
+            escaped.push(character);
+        }
+    }
+    escaped
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if let Some(lock) = &self.0.lock {
+            write!(f, "lock {lock:?}: ")?;
+        }
+        f.write_str(&self.0.message)
+    }
+}
+
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:?}({self})", self.kind())
+    }
+}
+
+impl StdError for Error {
+    fn source(&self) -> Option<&(dyn StdError + 'static)> {
+        self.0.source.as_deref().map(|source| source as _)
+    }
+}

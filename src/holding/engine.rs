@@ -1,0 +1,163 @@
+//! What a client's primitives, guards and background threads share.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use log::Level;
+
+use super::activity::Activity;
+use super::cleanup::Cleanup;
+use super::lanes::Lanes;
+use super::local::LocalQueue;
+use super::owner;
+use super::renewal::{Mailbox, Message};
+use super::report::Reporter;
+use super::tenure::{Loss, Tenure};
+use crate::observe::{EventKind, Observer, Stats};
+use crate::store::stamp::ClaimId;
+use crate::store::{Name, Store};
+use crate::{Cancel, Error, ErrorKind, Result};
+
+#[derive(Clone)]
+pub(crate) struct Settings {
+    pub(crate) request_timeout: Duration,
+    pub(crate) outage_timeout: Duration,
+    pub(crate) turn: Duration,
+    pub(crate) observer: Option<Observer>,
+}
+
+pub(super) struct Core {
+    pub(super) store: Arc<dyn Store>,
+    pub(super) settings: Settings,
+    pub(super) queue: LocalQueue,
+    pub(super) renewal: Mailbox,
+    pub(super) cleanups: Lanes<Cleanup>,
+    pub(super) reporter: Reporter,
+    pub(super) activity: Arc<Activity>,
+    pub(super) shutdown: Cancel,
+}
+
+/// The handle that clients and guards hold. Background threads hold only the [`Core`], and the
+/// renewal thread ends when the last of these is dropped.
+#[derive(Clone)]
+pub(crate) struct Engine(Arc<Handle>);
+
+struct Handle {
+    core: Arc<Core>,
+    pid: u32,
+}
+
+impl Drop for Handle {
+    fn drop(&mut self) {
+        if self.pid == owner::pid() {
+            self.core.renewal.send_now(Message::Stop);
+        }
+    }
+}
+
+impl Engine {
+    pub(crate) fn start(store: Arc<dyn Store>, settings: Settings) -> Result<Self> {
+        let (renewal, inbox) = Mailbox::new();
+        let core = Arc::new(Core {
+            store,
+            queue: LocalQueue::new(),
+            renewal,
+            cleanups: Lanes::new("leasehold-undo", Duration::ZERO),
+            reporter: Reporter::new(settings.observer.clone()),
+            activity: Arc::default(),
+            shutdown: Cancel::new(),
+            settings,
+        });
+        inbox.spawn(Arc::clone(&core)).map_err(|cause| {
+            Error::caused(
+                ErrorKind::Unavailable,
+                "cannot start the renewal thread",
+                cause,
+            )
+        })?;
+        Ok(Self(Arc::new(Handle {
+            core,
+            pid: owner::pid(),
+        })))
+    }
+
+    /// A forked child has none of the threads and shares the parent's sockets, so it gets an error.
+    pub(super) fn core(&self) -> Result<&Arc<Core>> {
+        if self.0.pid == owner::pid() {
+            Ok(&self.0.core)
+        } else {
+            Err(Error::invalid(
+                "the client was made before a fork; make a new one in the child",
+            ))
+        }
+    }
+
+    /// The store, and the deadline of a request that is sent now.
+    pub(crate) fn store(&self) -> Result<(&dyn Store, Instant)> {
+        self.core()
+            .map(|core| (&*core.store, core.request_deadline()))
+    }
+
+    pub(crate) fn settings(&self) -> &Settings {
+        &self.0.core.settings
+    }
+
+    pub(crate) fn stats(&self) -> Stats {
+        self.0.core.reporter.stats()
+    }
+
+    /// Tells this client's holders of a name that their key was removed, without waiting for their
+    /// next renewal. It spares those granted since `before`, and all but `only` if that is given.
+    pub(crate) fn evict(&self, name: &Arc<Name>, only: Option<ClaimId>, before: Instant) {
+        if let Ok(core) = self.core() {
+            let name = Arc::clone(name);
+            core.renewal.call(|done| Message::Evict {
+                name,
+                only,
+                before,
+                done,
+            });
+        }
+    }
+
+    pub(crate) fn shutdown(&self, grace: Duration) {
+        if let Ok(core) = self.core() {
+            core.shutdown.cancel();
+            core.activity
+                .wait_until_idle(Instant::now().checked_add(grace));
+            core.renewal.call(|done| Message::Abandon { done });
+        }
+    }
+}
+
+impl Core {
+    pub(super) fn request_deadline(&self) -> Instant {
+        Instant::now() + self.settings.request_timeout
+    }
+
+    /// Ends a tenure as lost and tells everyone, unless it has already ended.
+    pub(super) fn lose(&self, tenure: &Tenure, loss: Loss) {
+        if tenure.mark_lost(loss) {
+            self.vacate(tenure);
+            self.report_loss(tenure, loss);
+        }
+    }
+
+    pub(super) fn report_loss(&self, tenure: &Tenure, loss: Loss) {
+        self.reporter.event(
+            EventKind::Lost,
+            &tenure.claim.name,
+            tenure.granted.elapsed(),
+        );
+        self.reporter.log(
+            Level::Error,
+            format_args!("{}", tenure.loss_error(Some(loss))),
+        );
+    }
+
+    pub(super) fn vacate(&self, tenure: &Tenure) {
+        if let Some(place) = tenure.place {
+            self.queue.vacate(&tenure.claim.name, place);
+        }
+    }
+}

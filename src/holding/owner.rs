@@ -1,0 +1,44 @@
+//! Who the calling thread is: host + pid + thread.
+
+use std::cell::RefCell;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, LazyLock};
+use std::{process, thread};
+
+use crate::store::stamp::Owner;
+
+static HOST: LazyLock<String> =
+    LazyLock::new(|| gethostname::gethostname().to_string_lossy().into());
+
+thread_local! {
+    /// Asking for the pid is a system call, which would be most of the cost of re-entry.
+    static PID: RefCell<(forkguard::Guard, u32)> = RefCell::new((forkguard::new(), process::id()));
+    static OWNER: RefCell<Option<Arc<Owner>>> = const { RefCell::new(None) };
+}
+
+/// The process id, which changes in a forked child.
+pub(crate) fn pid() -> u32 {
+    let cached = PID.try_with(|cached| {
+        let (forks, pid) = &mut *cached.borrow_mut();
+        if forks.detected_fork() {
+            *pid = process::id();
+        }
+        *pid
+    });
+    cached.unwrap_or_else(|_| process::id())
+}
+
+pub(crate) fn current() -> Arc<Owner> {
+    let cached = OWNER.try_with(|cached| {
+        let mut cached = cached.borrow_mut();
+        cached.take_if(|owner| owner.pid != pid());
+        Arc::clone(cached.get_or_insert_with(describe))
+    });
+    cached.unwrap_or_else(|_| describe())
+}
+
+fn describe() -> Arc<Owner> {
+    static THREADS: AtomicU64 = AtomicU64::new(1);
+    let number = THREADS.fetch_add(1, Relaxed);
+    Arc::new(Owner::new(&HOST, pid(), number, thread::current().name()))
+}

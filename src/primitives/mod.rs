@@ -1,0 +1,13 @@
+//! What users hold: one primitive or guard per file. They know nothing of Redis.
+
+pub(crate) mod guard;
+pub(crate) mod lease;
+pub(crate) mod multi;
+pub(crate) mod mutex;
+pub(crate) mod once;
+mod record;
+pub(crate) mod rw_lock;
+pub(crate) mod semaphore;
+mod setters;
+pub(crate) mod target;
+pub(crate) mod watch;

@@ -1,0 +1,238 @@
+//! The keys and arguments of each script call, and the meaning of its reply.
+
+use std::time::Duration;
+
+use redis::{Cmd, Value};
+
+use super::format;
+use super::keys::HelperKeys;
+use super::scripts;
+use crate::Result;
+use crate::servers::{Request, Script, unexpected};
+use crate::store::{Claim, Mode, Name, Release, Renew};
+
+/// Why an acquire is sent. `lua/mutex/acquire.lua` says what each means.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Role {
+    Try,
+    Wait,
+    Woken,
+    Check,
+    Race,
+    Poll,
+    Overdue { back_within: Duration },
+}
+
+/// The reply to an acquire.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Answer {
+    Granted {
+        token: u64,
+        is_clock: bool,
+    },
+    Busy(Busy),
+    /// The claim was abandoned.
+    Gone,
+    /// The key is in use as something else.
+    Clash,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Busy {
+    /// When the lock may come free with no signal.
+    pub(super) free_in: Option<Duration>,
+    pub(super) foreign: bool,
+}
+
+/// Which keys a script gets.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Keys {
+    All,
+    /// A script with one key keeps working while its slot migrates.
+    LockOnly,
+}
+
+/// Rounded up, so that the server never counts less time than the client does (invariant 2).
+pub(super) fn millis(duration: Duration) -> u64 {
+    duration.as_nanos().div_ceil(1_000_000) as u64
+}
+
+/// A script call with its keys and the arguments that say whose it is.
+fn begin(script: &'static Script, claim: &Claim, keys: Keys) -> Request {
+    let side = format::has_side_key(claim);
+    let helpers = match (keys, claim.mode) {
+        (Keys::LockOnly, _) => 0,
+        (Keys::All, Mode::Mutex) => 4,
+        (Keys::All, _) => 5,
+    };
+    let mut request = Request::script(script, 1 + helpers + usize::from(side));
+    let command = request.command.arg(claim.key());
+    if keys == Keys::All {
+        let mut names = HelperKeys::of(&claim.name);
+        if claim.mode == Mode::Mutex {
+            command.arg(names.named("line"));
+            command.arg(names.named("signal"));
+        } else {
+            // Each kind has a line of its own, so no script ever admits another kind's waiter.
+            let kind = match claim.mode {
+                Mode::Permits { total, .. } => total.to_string(),
+                _ => "rw".into(),
+            };
+            for part in ["queue", "readers", "tickets"] {
+                command.arg(names.named(&format!("{part}-{kind}")));
+            }
+        }
+        command.arg(names.private(claim.id()));
+        command.arg(names.counter());
+    }
+    if side {
+        command.arg(side_key(&claim.name));
+    }
+    let member = |weight: u32| format!("{weight} {}", claim.stamp());
+    match claim.mode {
+        Mode::Mutex => command.arg(claim.id()),
+        Mode::Read => command.arg(member(1)).arg("read"),
+        Mode::Write => command.arg(member(1)).arg("write"),
+        Mode::Permits { count, total } => {
+            command.arg(member(count)).arg(format!("permits:{total}"))
+        }
+    };
+    request
+}
+
+pub(super) fn side_key(name: &Name) -> String {
+    HelperKeys::of(name).named("owner").into()
+}
+
+pub(super) fn acquire(claim: &Claim, ttl: Duration, role: Role) -> Request {
+    let mut request = begin(&scripts::for_claim(claim).acquire, claim, Keys::All);
+    if claim.mode == Mode::Mutex {
+        request.command.arg(format::value(claim));
+    }
+    let command = request.command.arg(millis(ttl));
+    match role {
+        Role::Try => command.arg("try"),
+        Role::Wait => command.arg("wait"),
+        Role::Woken => command.arg("woken"),
+        Role::Check => command.arg("check"),
+        Role::Race => command.arg("race"),
+        Role::Poll => command.arg("poll"),
+        Role::Overdue { back_within } => command.arg("overdue").arg(millis(back_within)),
+    };
+    request
+}
+
+/// It has no timeout, as timing out would lose the waiter's place. The private list comes first, so
+/// an abandoned claim never takes the baton when both are there.
+pub(super) fn block(claim: &Claim) -> Cmd {
+    let mut names = HelperKeys::of(&claim.name);
+    let mut command = redis::cmd("BLPOP");
+    command.arg(names.private(claim.id()));
+    if claim.mode == Mode::Mutex {
+        command.arg(names.named("signal"));
+    }
+    command.arg(0).take()
+}
+
+pub(super) fn renew(renew: &Renew<'_>, replicas: u32) -> Request {
+    let claim = renew.claim;
+    let mut request = begin(&scripts::for_claim(claim).renew, claim, Keys::LockOnly);
+    request.command.arg(millis(renew.ttl));
+    if renew.restamp {
+        request.command.arg(format::value(claim));
+    }
+    request.replicas = replicas;
+    request
+}
+
+pub(super) fn release(release: &Release<'_>, keys: Keys) -> Request {
+    let claim = release.claim;
+    let mut request = begin(&scripts::for_claim(claim).release, claim, keys);
+    let (keep, bury) = (millis(release.keep), u8::from(release.in_doubt));
+    if claim.mode == Mode::Mutex {
+        let rest = (
+            keep,
+            release.last_token.unwrap_or(0),
+            bury,
+            millis(format::gap(claim)),
+        );
+        if rest != (0, 0, 0, 0) {
+            request.command.arg(rest);
+        }
+    } else {
+        request.command.arg(keep).arg(bury);
+    }
+    request
+}
+
+pub(super) fn downgrade(claim: &Claim, keys: Keys) -> Request {
+    begin(&scripts::DOWNGRADE, claim, keys)
+}
+
+pub(super) fn force(claim: &Claim) -> Request {
+    begin(&scripts::for_claim(claim).force, claim, Keys::All)
+}
+
+pub(super) fn read_record(claim: &Claim) -> Request {
+    Request::plain(
+        redis::cmd("GET")
+            .arg(HelperKeys::of(&claim.name).named("record"))
+            .take(),
+    )
+}
+
+pub(super) fn write_record(
+    claim: &Claim,
+    record: &[u8],
+    window: Duration,
+    replicas: u32,
+) -> Request {
+    let mut request = Request::script(&scripts::RECORD, 2);
+    request
+        .command
+        .arg(claim.key())
+        .arg(HelperKeys::of(&claim.name).named("record"));
+    request
+        .command
+        .arg(claim.id())
+        .arg(record)
+        .arg(millis(window));
+    request.replicas = replicas;
+    request
+}
+
+pub(super) fn inspect(key: &str) -> Request {
+    let mut request = Request::script(&scripts::INSPECT, 1);
+    request.command.arg(key);
+    request
+}
+
+pub(super) fn parse_flag(reply: Value) -> Result<bool> {
+    match reply {
+        Value::Int(flag) => Ok(flag != 0),
+        other => Err(unexpected(&other)),
+    }
+}
+
+pub(super) fn parse_answer(reply: &Value) -> Result<Answer> {
+    let granted = |token: i64, is_clock| match token.try_into() {
+        Ok(token) if token < 1 << 53 => Ok(Answer::Granted { token, is_clock }),
+        _ => Err(unexpected(reply)),
+    };
+    if let Value::Int(token) = reply {
+        return granted(*token, true);
+    }
+    let Some([Value::BulkString(word), rest @ ..]) = reply.as_sequence() else {
+        return Err(unexpected(reply));
+    };
+    match (word.as_slice(), rest) {
+        (b"ahead", [Value::Int(token)]) => granted(*token, false),
+        (b"busy", [Value::Int(free_in), Value::Int(foreign)]) => Ok(Answer::Busy(Busy {
+            free_in: u64::try_from(*free_in).ok().map(Duration::from_millis),
+            foreign: *foreign != 0,
+        })),
+        (b"gone", []) => Ok(Answer::Gone),
+        (b"clash", []) => Ok(Answer::Clash),
+        _ => Err(unexpected(reply)),
+    }
+}

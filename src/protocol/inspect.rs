@@ -1,0 +1,193 @@
+//! Reading who holds a key, and listing keys.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use redis::{Value, cmd, from_redis_value_ref};
+
+use super::{RedisStore, calls};
+use crate::servers::{Via, unexpected};
+use crate::store::{Claim, Format, Mode, Name};
+use crate::{Error, Holder, Result};
+
+/// How many keys one SCAN step looks at.
+const SCAN_STEP: u32 = 500;
+
+/// What `lua/inspect.lua` found at a key.
+struct Contents {
+    /// As TYPE names it.
+    redis_type: String,
+    holders: Vec<Holder>,
+    /// For a value that may be a legacy expiry: how far ahead it is, if at all.
+    timestamp: Option<Option<Duration>>,
+}
+
+impl Contents {
+    fn parse(key: &str, reply: &Value) -> Result<Self> {
+        type Raw = (String, u64, i64, String, Vec<(Vec<u8>, i64, i64)>);
+        let (redis_type, now, ttl, kind, rows): Raw =
+            from_redis_value_ref(reply).map_err(|_| unexpected(reply))?;
+        let between = |from: u64, to: u64| Duration::from_millis(to.saturating_sub(from));
+        let mut timestamp = None;
+        let holders = rows.iter().filter_map(|(value, expiry, since)| {
+            let value = String::from_utf8_lossy(value);
+            let mut holder = Holder::new(key, parse_mode(&kind, &value)?, &value);
+            if holder.mode == Mode::Mutex {
+                holder.time_left = ttl.try_into().ok().map(Duration::from_millis);
+                let since = holder.stamp.as_ref().and_then(|stamp| stamp.since_micros);
+                holder.age = since.map(|since| between(since / 1000, now));
+                let expiry = value.parse::<u64>().ok().filter(|_| value.len() == 13);
+                timestamp = expiry.map(|expiry| (expiry >= now).then(|| between(now, expiry)));
+            } else {
+                holder.time_left = Some(between(now, (*expiry).try_into().ok()?));
+                holder.age = Some(between((*since).try_into().ok()?, now));
+            }
+            Some(holder)
+        });
+        let holders = holders.collect();
+        Ok(Self {
+            redis_type,
+            holders,
+            timestamp,
+        })
+    }
+
+    /// Why the claim cannot use this key, if it cannot.
+    fn clash(&self, claim: &Claim) -> Option<Error> {
+        let wants_hash = claim.sharing.format == Format::Redisson;
+        let found = self.holders.first();
+        let message = match (self.redis_type.as_str(), found) {
+            ("none", _) => return None,
+            (_, Some(holder)) if holder.mode.primitive() != claim.mode.primitive() => {
+                return Some(claim.mode.clash_with(holder.mode));
+            }
+            ("hash", _) if !wants_hash => {
+                "the key has the wrong type: it is a hash; if it is Redisson's lock, use Format::Redisson"
+                    .into()
+            }
+            ("string", _) if wants_hash => {
+                "the key has the wrong type: it is a string; if it is a SET NX lock, use Format::Plain"
+                    .into()
+            }
+            (_, Some(_)) => return None,
+            (other, None) => format!("the key has the wrong type: it is a {other:?}, not a lock"),
+        };
+        Some(Error::invalid(message).no_effect(true))
+    }
+}
+
+fn parse_mode(kind: &str, member: &str) -> Option<Mode> {
+    Some(match kind {
+        "" => Mode::Mutex,
+        "read" => Mode::Read,
+        "write" => Mode::Write,
+        _ => Mode::Permits {
+            count: member.split(' ').next()?.parse().ok()?,
+            total: kind.strip_prefix("permits:")?.parse().ok()?,
+        },
+    })
+}
+
+impl RedisStore {
+    /// Reads `key`, which lives on the server of `lock`.
+    fn contents(&self, lock: &str, key: &str, deadline: Instant) -> Result<Contents> {
+        Contents::parse(
+            lock,
+            &self
+                .servers
+                .call(lock, &calls::inspect(key), deadline)?
+                .value,
+        )
+    }
+
+    /// Explains a script's `clash`. It costs a request, but only on the way to an error.
+    pub(super) fn clash(&self, claim: &Claim, deadline: Instant) -> Error {
+        let contents = self.contents(claim.key(), claim.key(), deadline).ok();
+        contents
+            .and_then(|contents| contents.clash(claim))
+            .unwrap_or_else(|| {
+                let message =
+                    "the key has the wrong type: it is in use as another kind or format of lock";
+                Error::invalid(message).no_effect(true)
+            })
+    }
+
+    pub(super) fn read_holders(&self, claim: &Claim, deadline: Instant) -> Result<Vec<Holder>> {
+        let mut contents = self.contents(claim.key(), claim.key(), deadline)?;
+        if let Some(error) = contents.clash(claim) {
+            return Err(error);
+        }
+        if let Some(time_left) = contents.timestamp {
+            if let Some(ours) = self.timestamp_holder(&claim.name, deadline)? {
+                return Ok(vec![ours]);
+            }
+            if claim.sharing.format == Format::Timestamp {
+                contents.holders.retain_mut(|holder| {
+                    holder.time_left = holder.time_left.or(time_left);
+                    holder.time_left.is_some()
+                });
+            }
+        }
+        Ok(contents.holders)
+    }
+
+    /// Our holder of a lock in the timestamp format, whose stamp is in a key beside it.
+    fn timestamp_holder(&self, name: &Name, deadline: Instant) -> Result<Option<Holder>> {
+        let side = self.contents(name.key(), &calls::side_key(name), deadline)?;
+        Ok(side.holders.into_iter().next())
+    }
+
+    pub(super) fn scan(&self, prefix: &str, timeout: Duration) -> Result<Vec<Holder>> {
+        let deadline = || Instant::now() + timeout;
+        let mut pattern = String::new();
+        for character in prefix.chars() {
+            pattern.extend(r"\*?[]".contains(character).then_some('\\'));
+            pattern.push(character);
+        }
+        pattern.push('*');
+
+        // SCAN may return a key twice.
+        let mut found = BTreeMap::new();
+        for server in self.servers.primaries(deadline())? {
+            let mut cursor = 0;
+            loop {
+                let mut scan = cmd("SCAN");
+                scan.arg(cursor)
+                    .arg("MATCH")
+                    .arg(&pattern)
+                    .arg("COUNT")
+                    .arg(SCAN_STEP);
+                let reply = server.ask(scan, deadline())?;
+                let (next, keys): (u64, Vec<Vec<u8>>) =
+                    from_redis_value_ref(&reply).map_err(|_| unexpected(&reply))?;
+                let keys = keys.iter().filter_map(|key| str::from_utf8(key).ok());
+                let keys = keys.filter(|key| {
+                    self.servers.server_id(key) == server.id
+                        && key
+                            .strip_prefix(&*self.prefix)
+                            .is_some_and(|name| !name.starts_with(Name::RESERVED))
+                });
+                let batch: Vec<_> = keys.map(|key| (key, calls::inspect(key))).collect();
+                let replies = self.servers.call_batch(Via::Pool, &batch, deadline())?;
+                for ((key, _), reply) in batch.iter().zip(replies) {
+                    let contents = match reply {
+                        Ok(reply) => Contents::parse(key, &reply)?,
+                        Err(_) => self.contents(key, key, deadline())?,
+                    };
+                    let mut holders = contents.holders;
+                    if contents.timestamp.is_some() {
+                        let name = Name::new(&"".into(), &self.prefix, &key[self.prefix.len()..]);
+                        holders.extend(self.timestamp_holder(&name, deadline())?);
+                    }
+                    holders.retain(|holder| !holder.is_foreign());
+                    found.extend((!holders.is_empty()).then(|| (key.to_string(), holders)));
+                }
+                cursor = next;
+                if cursor == 0 {
+                    break;
+                }
+            }
+        }
+        Ok(found.into_values().flatten().collect())
+    }
+}

@@ -1,0 +1,48 @@
+-- Goes before every other script. Times are the server's, so no two clocks are ever compared.
+
+local LINE_TTL = 3000       -- ms that a mark or signal outlives its last refresh
+local TOMBSTONE_TTL = 10000 -- ms for which a late acquire of an abandoned claim is refused
+local COUNTER_TTL = '3600000'
+
+-- Lua's own number formatting keeps only 14 digits.
+local function digits(number)
+  return string.format('%.0f', number)
+end
+
+-- The time in microseconds, as text.
+local function clock()
+  local time = redis.call('TIME')
+  return time[1] .. string.sub('00000' .. time[2], -6)
+end
+
+local function millis(micros)
+  return math.floor(micros / 1000)
+end
+
+-- Invariant 3: the token is max(now, last + 1). A bare number says that it is the clock itself.
+local function next_token(counter, micros)
+  local last = tonumber(redis.call('SET', counter, micros, 'PX', COUNTER_TTL, 'GET'))
+  local now = tonumber(micros)
+  if not last or last < now then
+    return now
+  end
+  redis.call('SET', counter, digits(last + 1), 'PX', COUNTER_TTL)
+  return {'ahead', last + 1}
+end
+
+-- Ends the BLPOP of the claim whose private list this is.
+local function wake(private)
+  redis.call('RPUSH', private, 'go')
+  redis.call('PEXPIRE', private, LINE_TTL)
+end
+
+-- Ends the claim's BLPOP with one item, and leaves another that refuses its acquire.
+local function bury(private)
+  redis.call('DEL', private)
+  redis.call('RPUSH', private, 'gone', 'gone')
+  redis.call('PEXPIRE', private, TOMBSTONE_TTL)
+end
+
+local function is_buried(private)
+  return redis.call('LINDEX', private, 0) == 'gone'
+end

@@ -1,0 +1,101 @@
+-- KEYS  lock, line, signal, private list, token counter
+-- ARGV  claim id, value before the time, value after the time, ttl in ms, role, window in ms
+-- Roles try      one try
+--       wait     will block if the lock is busy
+--       woken    its BLPOP has just returned
+--       check    is blocked on another connection, and wakes the line if the lock is free
+--       race     like check, but takes a free lock, as foreign waiters would get there first
+--       poll     will try again later
+--       overdue  like poll, has waited long, and is back within the window
+-- Reply token, {'ahead', token}, {'busy', ms until worth a look, is the holder foreign}, {'gone'},
+--       or {'clash'} if the key is of another type
+
+local line, signal, private, counter = KEYS[2], KEYS[3], KEYS[4], KEYS[5]
+local id, ttl, role = ARGV[1], ARGV[4], ARGV[5]
+local micros = clock()
+local value = ARGV[2] .. micros .. ARGV[3]
+local blocked = role == 'check' or role == 'race'
+
+if not blocked and redis.call('EXISTS', line, private) == 0 and create(value, ttl) then
+  return next_token(counter, micros)
+end
+
+local now = millis(micros)
+local held = read()
+if type(held) == 'table' then
+  return {'clash'}
+end
+
+if is_buried(private) then
+  if role == 'woken' then
+    -- Both items are still there, so it was the baton that ended the BLPOP.
+    if not held and redis.call('LLEN', private) == 2 then
+      pass_baton(line, signal, now)
+    end
+    redis.call('DEL', private)
+  end
+  return {'gone'}
+end
+
+local function granted()
+  if blocked then
+    wake(private)
+  end
+  return next_token(counter, micros)
+end
+
+if is_mine(held, id) then
+  update(digits(math.max(ttl, time_left())))
+  return granted()
+end
+
+local marks = redis.call('HMGET', line, 'gap', 'reserved', 'handover', 'overdue', 'wanted')
+local function remaining(mark)
+  return (tonumber(mark) or now) - now
+end
+local gap, reserved, handover = remaining(marks[1]), remaining(marks[2]), remaining(marks[3])
+local overdue, wanted = marks[4], marks[5]
+
+-- For a lock that is free: how long to wait all the same, or nothing if it may be taken.
+local function deference()
+  if gap > 0 and role ~= 'try' then
+    return gap
+  elseif reserved > 0 then
+    return overdue ~= id and reserved
+  elseif role == 'woken' or redis.call('LPOP', signal) then
+    return nil
+  elseif handover > 0 then
+    return handover
+  elseif role == 'check' or (role == 'wait' and wanted) then
+    -- The holder left without a signal, and others may be ahead in the line.
+    pass_baton(line, signal, now)
+    return HANDOVER
+  end
+end
+
+local wait = held and time_left() or deference()
+if not wait then
+  create(value, ttl)
+  redis.call('DEL', signal)
+  redis.call('HDEL', line, 'handover', 'reserved', 'gap')
+  if overdue == id or marks[2] then
+    redis.call('HDEL', line, 'overdue', 'window')
+  end
+  if reserved > 0 then
+    redis.call('HSET', line, 'served', 1)
+    keep_alive(line)
+  end
+  return granted()
+end
+
+if role == 'overdue' then
+  if not overdue then
+    redis.call('HSET', line, 'overdue', id, 'window', ARGV[6])
+  end
+  keep_alive(line, gap)
+elseif role ~= 'try' and role ~= 'poll' then
+  redis.call('HSET', line, 'wanted', 1)
+  keep_alive(line, gap)
+end
+local foreign = held and not string.find(held, 'leasehold/1 ', 1, true)
+return {'busy', wait, foreign and 1 or 0}

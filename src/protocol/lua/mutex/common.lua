@@ -1,0 +1,30 @@
+-- Goes after the format and before each mutex script.
+--
+-- The line is a hash that exists while the lock is contended. Its fields:
+--   wanted     a waiter is blocked on the signal list
+--   handover   until when the free lock belongs to whoever popped the baton
+--   overdue    the id of a poller that has waited long, and `window`, how long it needs to come back
+--   reserved   until when the free lock belongs to that poller
+--   served     the holder is such a poller, so a blocked waiter goes next
+--   gap        until when the free lock is left to other libraries' clients
+--   streak     since when our clients have kept the lock busy, and `last`, their last release
+
+local HANDOVER = 250 -- ms
+
+-- Invariant 4. Every format's value contains the claim's random id.
+local function is_mine(held, id)
+  return type(held) == 'string' and string.find(held, id, 1, true) ~= nil
+end
+
+local function keep_alive(line, ttl)
+  redis.call('PEXPIRE', line, math.max(LINE_TTL, ttl or 0))
+end
+
+-- Invariant 8: one item wakes one waiter, the one that has been blocked longest.
+local function pass_baton(line, signal, now)
+  redis.call('DEL', signal)
+  redis.call('RPUSH', signal, 'baton')
+  redis.call('PEXPIRE', signal, LINE_TTL)
+  redis.call('HSET', line, 'handover', digits(now + HANDOVER))
+  keep_alive(line)
+end

@@ -1,0 +1,43 @@
+-- ARGV  member, kind, ttl in ms, role
+-- Roles and replies are those of the mutex. Every role but `try` takes or refreshes a ticket.
+
+local ttl, role = tonumber(ARGV[3]), ARGV[4]
+if not load() then
+  return {'clash'}
+end
+
+if redis.call('EXISTS', tickets, private) > 0 then
+  if is_buried(private) then
+    if role == 'woken' then
+      redis.call('DEL', private)
+    end
+    return {'gone'}
+  end
+  admit()
+end
+
+local expiry = state and expiry_of(member)
+if expiry then
+  set_expiry(member, math.max(expiry, now + ttl))
+elseif has_room(kind, member) and redis.call('EXISTS', queue) == 0 then
+  enter(kind, member, now + ttl)
+else
+  if role ~= 'try' then
+    local line = kind == 'read' and readers or queue
+    redis.call('ZADD', line, 'NX', micros, member)
+    redis.call('ZADD', tickets, digits(now + TICKET_TTL), member)
+    redis.call('PEXPIRE', line, LINE_TTL)
+    redis.call('PEXPIRE', tickets, LINE_TTL)
+  end
+  local wait = TICKET_TTL
+  for _, key in ipairs({lock, tickets}) do
+    local first = redis.call('ZRANGEBYSCORE', key, 0, '+inf', 'WITHSCORES', 'LIMIT', 0, 1)[2]
+    wait = math.min(wait, (first or math.huge) - now)
+  end
+  return {'busy', wait, 0}
+end
+
+if role == 'check' then
+  wake(private)
+end
+return next_token(KEYS[6], micros)

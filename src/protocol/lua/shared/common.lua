@@ -1,0 +1,129 @@
+-- Goes before each script of the read-write lock and the semaphore.
+--
+-- KEYS  lock, queue, readers, tickets, private list, token counter; some scripts get the lock alone
+-- ARGV  member, kind, ...
+--
+-- The lock is one sorted set, so that one key holds all that exclusion depends on:
+--   '<weight> <stamp>'  a holder; the score is its expiry in ms
+--   kind                'read', 'write' or 'permits:<total>'; the score is minus the weight in use
+--   'since <id>'        the score is minus the ms at which that holder entered
+-- A waiter's ticket is its member in `readers` or else `queue`, scored by arrival, and in `tickets`,
+-- scored by expiry.
+
+local TICKET_TTL = 2000 -- ms
+local KIND_FLOOR = '-1e10' -- below every weight and above every time
+
+local lock, queue, readers, tickets, private = KEYS[1], KEYS[2], KEYS[3], KEYS[4], KEYS[5]
+local member, kind = ARGV[1], ARGV[2]
+local total = tonumber(string.match(kind, '^permits:(%d+)$'))
+local micros = clock()
+local now = millis(micros)
+
+local state, used = nil, 0 -- the lock's kind and its weight in use
+
+local function weight_of(holder)
+  return tonumber(string.match(holder, '^%d+'))
+end
+
+local function id_of(holder)
+  return string.match(holder, 'id=(%x+)')
+end
+
+local function evict(holder)
+  used = used - weight_of(holder)
+  if used > 0 then
+    redis.call('ZREM', lock, holder, 'since ' .. id_of(holder))
+    redis.call('ZADD', lock, -used, state)
+  else
+    redis.call('DEL', lock)
+    state = nil
+  end
+end
+
+-- Reads the lock and evicts expired holders. False if the key is in use as something else.
+local function load()
+  local found = redis.call('TYPE', lock).ok
+  if found ~= 'zset' then
+    return found == 'none'
+  end
+  local head = redis.call('ZRANGEBYSCORE', lock, KIND_FLOOR, -1, 'WITHSCORES', 'LIMIT', 0, 1)
+  if head[1] ~= kind and (total or (head[1] ~= 'read' and head[1] ~= 'write')) then
+    return false
+  end
+  state, used = head[1], -head[2]
+  for _, holder in ipairs(redis.call('ZRANGEBYSCORE', lock, 0, '(' .. digits(now))) do
+    evict(holder)
+  end
+  return true
+end
+
+local function expiry_of(holder)
+  return tonumber(redis.call('ZSCORE', lock, holder))
+end
+
+-- The key lasts as long as its longest-lived holder.
+local function set_expiry(holder, expiry)
+  redis.call('ZADD', lock, digits(expiry), holder)
+  local longest = redis.call('ZRANGE', lock, -1, -1, 'WITHSCORES')[2]
+  redis.call('PEXPIREAT', lock, digits(longest + 1))
+end
+
+local function has_room(wanted, holder)
+  if total then
+    return used + weight_of(holder) <= total
+  end
+  return not state or (state == 'read' and wanted == 'read')
+end
+
+local function enter(as, holder, expiry)
+  state, used = as, used + weight_of(holder)
+  redis.call('ZADD', lock, -used, state, digits(-now), 'since ' .. id_of(holder))
+  set_expiry(holder, expiry)
+end
+
+local function leave_line(waiter)
+  redis.call('ZREM', tickets, waiter)
+  redis.call('ZREM', queue, waiter)
+  redis.call('ZREM', readers, waiter)
+end
+
+-- Lets a waiter in, for only as long as its ticket had left, in case it is dead.
+local function call_in(as, waiter)
+  local expiry = tonumber(redis.call('ZSCORE', tickets, waiter))
+  leave_line(waiter)
+  if expiry then
+    enter(as, waiter, expiry)
+    if waiter ~= member then
+      -- That list is in this slot but undeclared, so a migration can refuse it. The waiter then
+      -- finds its place at its next check.
+      pcall(wake, string.sub(private, 1, -33) .. id_of(waiter))
+    end
+  end
+end
+
+-- Lets in everyone whose turn it is: in order of arrival, except that after a writer all readers go.
+local function admit(after_writer)
+  if redis.call('EXISTS', tickets) == 0 then
+    return
+  end
+  for _, waiter in ipairs(redis.call('ZRANGEBYSCORE', tickets, 0, '(' .. digits(now))) do
+    leave_line(waiter)
+  end
+  local head = redis.call('ZRANGE', queue, 0, 0, 'WITHSCORES')
+  if not total and state ~= 'write' then
+    local before = not after_writer and head[2] or '+inf'
+    for _, reader in ipairs(redis.call('ZRANGEBYSCORE', readers, 0, before)) do
+      call_in('read', reader)
+    end
+  end
+  local as = total and kind or 'write'
+  while head[1] and has_room(as, head[1]) do
+    call_in(as, head[1])
+    head = redis.call('ZRANGE', queue, 0, 0)
+  end
+end
+
+-- A server that is out of memory refuses a script whose first write adds data. This write adds none.
+local function write_even_if_full()
+  redis.call('ZREM', lock, '')
+end

@@ -1,0 +1,14 @@
+-- KEYS  all, or the lock alone while its slot migrates
+-- ARGV  member, kind
+-- Reply 1
+
+if load() and state == 'write' and expiry_of(member) then
+  -- The holder's own member keeps the key, and so its TTL, in being.
+  redis.call('ZREM', lock, state)
+  state = 'read'
+  redis.call('ZADD', lock, -used, state)
+  if queue then
+    admit(true)
+  end
+end
+return 1

@@ -1,0 +1,63 @@
+//! The Lua scripts, put together from their parts.
+
+use std::sync::LazyLock;
+
+use crate::servers::Script;
+use crate::store::{Claim, Format, Mode};
+
+const COMMON: &str = include_str!("lua/common.lua");
+
+/// The scripts of one way of storing a lock.
+pub(super) struct Scripts {
+    pub(super) acquire: Script,
+    pub(super) renew: Script,
+    pub(super) release: Script,
+    pub(super) force: Script,
+}
+
+static STRING: LazyLock<Scripts> = LazyLock::new(|| mutex(STRING_FORMAT));
+static REDISSON: LazyLock<Scripts> =
+    LazyLock::new(|| mutex(include_str!("lua/format/redisson.lua")));
+static TIMESTAMP: LazyLock<Scripts> =
+    LazyLock::new(|| mutex(include_str!("lua/format/timestamp.lua")));
+static SHARED: LazyLock<Scripts> = LazyLock::new(|| Scripts {
+    acquire: shared_script(include_str!("lua/shared/acquire.lua")),
+    renew: shared_script(include_str!("lua/shared/renew.lua")),
+    release: shared_script(include_str!("lua/shared/release.lua")),
+    force: shared_script(include_str!("lua/shared/force.lua")),
+});
+
+const STRING_FORMAT: &str = include_str!("lua/format/string.lua");
+
+pub(super) static DOWNGRADE: LazyLock<Script> =
+    LazyLock::new(|| shared_script(include_str!("lua/shared/downgrade.lua")));
+pub(super) static RECORD: LazyLock<Script> =
+    LazyLock::new(|| mutex_script(STRING_FORMAT, include_str!("lua/mutex/record.lua")));
+pub(super) static INSPECT: LazyLock<Script> =
+    LazyLock::new(|| Script::new([COMMON, include_str!("lua/inspect.lua")].concat()));
+
+pub(super) fn for_claim(claim: &Claim) -> &'static Scripts {
+    match (claim.mode, claim.sharing.format) {
+        (Mode::Mutex, Format::Plain | Format::OwnerJson | Format::QuotedOwnerJson) => &STRING,
+        (Mode::Mutex, Format::Redisson) => &REDISSON,
+        (Mode::Mutex, Format::Timestamp) => &TIMESTAMP,
+        (Mode::Read | Mode::Write | Mode::Permits { .. }, _) => &SHARED,
+    }
+}
+
+fn mutex(format: &str) -> Scripts {
+    Scripts {
+        acquire: mutex_script(format, include_str!("lua/mutex/acquire.lua")),
+        renew: mutex_script(format, include_str!("lua/mutex/renew.lua")),
+        release: mutex_script(format, include_str!("lua/mutex/release.lua")),
+        force: mutex_script(format, include_str!("lua/mutex/force.lua")),
+    }
+}
+
+fn mutex_script(format: &str, body: &str) -> Script {
+    Script::new([COMMON, format, include_str!("lua/mutex/common.lua"), body].concat())
+}
+
+fn shared_script(body: &str) -> Script {
+    Script::new([COMMON, include_str!("lua/shared/common.lua"), body].concat())
+}

@@ -1,0 +1,104 @@
+//! One connection: `redis` encodes and parses, over a socket that keeps deadlines.
+//!
+//! `redis::Connection` is not used because a read on it cannot be resumed after a timeout or ended
+//! from another thread, and a waiter needs both.
+
+use std::io::{Read, Write};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use redis::{Cmd, Parser, RedisResult, Value};
+
+use super::socket::{Socket, Timed};
+
+trait Stream: Read + Write {}
+impl<T: Read + Write> Stream for T {}
+
+pub(crate) struct Connection {
+    socket: Arc<Socket>,
+    timeout: Duration,
+    #[cfg(feature = "tls")]
+    pub(super) tls: Option<Box<rustls::ClientConnection>>,
+    parser: Parser,
+}
+
+impl Connection {
+    pub(super) fn new(socket: Socket) -> Self {
+        Self {
+            socket: Arc::new(socket),
+            timeout: Duration::MAX,
+            #[cfg(feature = "tls")]
+            tls: None,
+            parser: Parser::new(),
+        }
+    }
+
+    pub(super) fn socket(&self) -> &Arc<Socket> {
+        &self.socket
+    }
+
+    /// Writes packed commands. After an error the connection is out of step and must be dropped.
+    pub(super) fn send(&mut self, packed: &[u8], deadline: Instant) -> RedisResult<()> {
+        self.with_stream(deadline, |stream, _| {
+            stream.write_all(packed)?;
+            Ok(stream.flush()?)
+        })
+    }
+
+    /// Reads one reply. After a timeout it can be called again, and goes on where it stopped.
+    pub(super) fn receive(&mut self, deadline: Instant) -> RedisResult<Value> {
+        self.with_stream(deadline, |stream, parser| parser.parse_value(stream))
+    }
+
+    pub(super) fn ask(&mut self, command: &Cmd, deadline: Instant) -> RedisResult<Value> {
+        self.send(&command.get_packed_command(), deadline)?;
+        self.receive(deadline)
+    }
+
+    fn with_stream<T>(
+        &mut self,
+        deadline: Instant,
+        io: impl FnOnce(&mut dyn Stream, &mut Parser) -> T,
+    ) -> T {
+        let mut timed = Timed {
+            socket: &self.socket,
+            deadline,
+            timeout: &mut self.timeout,
+            tried: false,
+        };
+        #[cfg(feature = "tls")]
+        if let Some(tls) = &mut self.tls {
+            return io(
+                &mut rustls::Stream::new(&mut **tls, &mut timed),
+                &mut self.parser,
+            );
+        }
+        io(&mut timed, &mut self.parser)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::net::{TcpListener, TcpStream};
+
+    use super::*;
+
+    /// Parking depends on this property of `redis::Parser`.
+    #[test]
+    fn a_reply_survives_a_timeout_at_any_byte() {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let client = TcpStream::connect(listener.local_addr().unwrap()).unwrap();
+        let mut connection = Connection::new(Socket::Tcp(client));
+        let (mut server, _) = listener.accept().unwrap();
+        server.set_nodelay(true).unwrap();
+        let reply = b"*2\r\n$3\r\nkey\r\n:17\r\n";
+        for split in 0..reply.len() {
+            server.write_all(&reply[..split]).unwrap();
+            let soon = Instant::now() + Duration::from_millis(3);
+            assert!(connection.receive(soon).unwrap_err().is_timeout());
+            server.write_all(&reply[split..]).unwrap();
+            let value = connection.receive(Instant::now() + Duration::from_secs(30));
+            assert_eq!(value, redis::parse_redis_value(reply), "split at {split}");
+        }
+    }
+}

@@ -1,0 +1,162 @@
+//! Asking sentinels or cluster nodes where the primaries are.
+
+use std::collections::HashMap;
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use crossbeam_channel::Receiver;
+use redis::{Value, cmd, from_redis_value_ref};
+
+use super::address::Address;
+use super::failure::unexpected;
+use super::placement::SLOTS;
+use super::server::Server;
+use crate::{Error, ErrorKind, Result};
+
+/// How long the other sentinels get to bring newer news, once one has answered.
+const SECOND_OPINION: Duration = Duration::from_millis(100);
+
+pub(super) enum Layout {
+    One(Address),
+    Cluster {
+        ranges: Vec<(RangeInclusive<usize>, Address)>,
+        /// Replicas too: they are who is left to ask when a primary dies.
+        nodes: Vec<Address>,
+    },
+}
+
+/// Asks every server at once, each on its own thread, so that a frozen one delays nothing.
+pub(super) fn ask_each<T: Send + 'static>(
+    servers: Vec<Arc<Server>>,
+    ask: impl Fn(&Server) -> Result<T> + Clone + Send + 'static,
+) -> Receiver<Result<T>> {
+    let (send, answers) = crossbeam_channel::unbounded();
+    for server in servers {
+        let (reply, ask) = (send.clone(), ask.clone());
+        let spawned = thread::Builder::new()
+            .name("leasehold-ask".into())
+            .spawn(move || {
+                let _ = reply.send(ask(&server));
+            });
+        if let Err(cause) = spawned {
+            let _ = send.send(Err(Error::caused(
+                ErrorKind::Unavailable,
+                "cannot start a thread",
+                cause,
+            )));
+        }
+    }
+    answers
+}
+
+/// The first success, or else the error that is most worth fixing.
+fn first_success<T>(answers: &Receiver<Result<T>>) -> Result<T> {
+    let mut failure = Error::unavailable("there is no server to ask");
+    for answer in answers {
+        match answer {
+            Ok(found) => return Ok(found),
+            Err(error) if failure.is_unavailable() => failure = error,
+            Err(_) => {}
+        }
+    }
+    Err(failure)
+}
+
+/// The primary according to the sentinel with the newest configuration.
+pub(super) fn ask_sentinels(
+    sentinels: Vec<Arc<Server>>,
+    master: &str,
+    deadline: Instant,
+) -> Result<Layout> {
+    let master = master.to_owned();
+    let answers = ask_each(sentinels, move |sentinel| {
+        ask_sentinel(sentinel, &master, deadline)
+    });
+    let mut newest = first_success(&answers)?;
+    let closing = Instant::now() + SECOND_OPINION;
+    while let Ok(answer) = answers.recv_deadline(closing) {
+        newest = answer
+            .ok()
+            .filter(|(epoch, _)| *epoch > newest.0)
+            .unwrap_or(newest);
+    }
+    Ok(Layout::One(newest.1))
+}
+
+fn ask_sentinel(sentinel: &Server, master: &str, deadline: Instant) -> Result<(u64, Address)> {
+    let ask = |what| sentinel.ask(cmd("SENTINEL").arg(what).arg(master).take(), deadline);
+    // The epoch is read first, so the address is never older than the epoch that vouches for it.
+    let state = ask("MASTER").map_err(|error| {
+        if error.message().contains("No such master") {
+            Error::invalid(format!(
+                "the sentinel {} knows no master {master:?}",
+                sentinel.address
+            ))
+        } else {
+            error
+        }
+    })?;
+    let epoch = from_redis_value_ref::<HashMap<String, String>>(&state)
+        .ok()
+        .and_then(|state| state.get("config-epoch")?.parse().ok())
+        .ok_or_else(|| unexpected(&state))?;
+    let primary = ask("GET-MASTER-ADDR-BY-NAME")?;
+    let (host, port): (String, u16) =
+        from_redis_value_ref(&primary).map_err(|_| unexpected(&primary))?;
+    Ok((epoch, Address::tcp(&host, port)))
+}
+
+/// The layout according to the first node to answer. Out-of-date news is corrected by MOVED.
+pub(super) fn ask_nodes(
+    nodes: Vec<Arc<Server>>,
+    known_cluster: bool,
+    deadline: Instant,
+) -> Result<Layout> {
+    let alone = nodes.len() == 1 && !known_cluster;
+    first_success(&ask_each(nodes, move |node| {
+        node.greet(deadline)?;
+        if alone && !node.facts.get().is_some_and(|facts| facts.is_cluster) {
+            return Ok(Layout::One(node.address.clone()));
+        }
+        let reply = node
+            .ask(cmd("CLUSTER").arg("SLOTS").take(), deadline)
+            .map_err(|error| {
+                if error.message().contains("cluster support disabled") {
+                    // Picking any one of several separate servers would break exclusion.
+                    Error::invalid(format!(
+                        "{} is not in a cluster; for separate servers use redis-sharded://",
+                        node.address
+                    ))
+                } else {
+                    error
+                }
+            })?;
+        parse_slots(&node.address, &reply).ok_or_else(|| unexpected(&reply))
+    }))
+}
+
+fn parse_slots(asked: &Address, reply: &Value) -> Option<Layout> {
+    let (mut ranges, mut nodes) = (Vec::new(), Vec::new());
+    for range in reply.as_sequence()? {
+        let [first, last, members @ ..] = range.as_sequence()? else {
+            return None;
+        };
+        let slot = |value| {
+            from_redis_value_ref::<usize>(value)
+                .ok()
+                .filter(|slot| *slot < SLOTS)
+        };
+        let address = |member: &Value| {
+            let [host, port, ..] = member.as_sequence()? else {
+                return None;
+            };
+            let host = from_redis_value_ref::<Option<String>>(host).ok()?;
+            Some(asked.announced(&host.unwrap_or_default(), from_redis_value_ref(port).ok()?))
+        };
+        ranges.push((slot(first)?..=slot(last)?, address(members.first()?)?));
+        nodes.extend(members.iter().filter_map(address));
+    }
+    Some(Layout::Cluster { ranges, nodes })
+}

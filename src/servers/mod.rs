@@ -1,0 +1,223 @@
+//! Key → server → r2d2 pool, for one server, Sentinel, Cluster and shards. It knows nothing of locks.
+//!
+//! The Cluster and Sentinel clients of `redis` retry and connect with no overall deadline, so they
+//! cannot keep invariant 5. This thin router gives every topology one path that can.
+
+mod address;
+mod connection;
+pub(crate) mod credentials;
+mod dial;
+mod discovery;
+mod failure;
+mod parked;
+pub(crate) mod placement;
+mod pool;
+mod request;
+mod router;
+mod server;
+mod settings;
+mod socket;
+#[cfg(feature = "tls")]
+pub(crate) mod tls;
+mod url;
+
+use std::sync::Arc;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use failure::is_error;
+pub(crate) use failure::unexpected;
+pub(crate) use parked::Parked;
+use redis::{Cmd, RedisError, Value};
+pub(crate) use request::{Reply, Request, Script};
+use router::Router;
+pub(crate) use server::{Server, Via};
+pub(crate) use settings::Settings;
+pub(crate) use url::Endpoint;
+
+use crate::{Error, Result};
+
+/// The pause before asking a cluster again after TRYAGAIN, CLUSTERDOWN or a circle of redirects.
+const CLUSTER_PAUSE: Duration = Duration::from_millis(20);
+
+/// More redirects than this in a row mean that the nodes do not agree yet.
+const PROMPT_REDIRECTS: u32 = 3;
+
+pub(crate) struct Servers {
+    router: Arc<Router>,
+}
+
+enum Redirect {
+    Moved,
+    Ask(Arc<Server>),
+}
+
+impl Servers {
+    /// Connects now, so that a wrong address or password shows at once. It is enough that one
+    /// primary is up, since one that is down fails only its own names.
+    pub(crate) fn connect(&self, deadline: Instant) -> Result<()> {
+        let primaries = self.primaries(deadline)?;
+        let count = primaries.len();
+        let greetings = discovery::ask_each(primaries, move |server| server.greet(deadline));
+        let mut failures: Vec<Error> = greetings.iter().filter_map(Result::err).collect();
+        failures.sort_by_key(Error::is_unavailable);
+        match failures.first() {
+            Some(error) if !error.is_unavailable() || failures.len() == count => Err(error.clone()),
+            _ => {
+                for error in failures {
+                    log::warn!("locks on one server will fail until it is back: {error}");
+                }
+                Ok(())
+            }
+        }
+    }
+
+    pub(crate) fn primaries(&self, deadline: Instant) -> Result<Vec<Arc<Server>>> {
+        self.router.primaries(deadline)
+    }
+
+    /// A number for the key's server. This never blocks.
+    pub(crate) fn server_id(&self, key: &str) -> u64 {
+        self.router.cached(key).map_or(0, |server| server.id)
+    }
+
+    /// Runs a request on the key's server, wherever that is now.
+    pub(crate) fn call(&self, key: &str, request: &Request, deadline: Instant) -> Result<Reply> {
+        self.call_or_else(key, request, || None, deadline)
+    }
+
+    /// Like [`call`](Self::call), with a one-key request to use while the slot is migrating, when a
+    /// request with several keys gets TRYAGAIN.
+    pub(crate) fn call_or_else(
+        &self,
+        key: &str,
+        request: &Request,
+        one_key: impl Fn() -> Option<Request>,
+        deadline: Instant,
+    ) -> Result<Reply> {
+        let (mut resent, mut redirects, mut asked, mut fallback) = (false, 0, None, None);
+        loop {
+            let asking = asked.is_some();
+            let server = match asked.take() {
+                Some(server) => server,
+                None => self
+                    .router
+                    .route(key, deadline)
+                    .map_err(|error| error.no_effect(!resent))?,
+            };
+            let request = fallback.as_ref().unwrap_or(request);
+            let reply = server
+                .exchange(Via::Pool, &[request], asking, deadline)
+                .map(|reply| {
+                    resent |= reply.resent;
+                    reply.value.into_iter().next().unwrap_or_default()
+                });
+
+            let mut unsettled = false;
+            if let Ok(reply) = &reply {
+                if let Some(redirect) = self.redirect(key, &server, reply)? {
+                    redirects += 1;
+                    if redirects % PROMPT_REDIRECTS != 0 {
+                        if let Redirect::Ask(target) = redirect {
+                            asked = Some(target);
+                        }
+                        continue;
+                    }
+                    unsettled = true;
+                } else if is_error(reply, "TRYAGAIN")
+                    && fallback.is_none()
+                    && let Some(request) = one_key()
+                {
+                    (fallback, redirects) = (Some(request), 0);
+                    continue;
+                }
+                unsettled |= is_error(reply, "TRYAGAIN") || is_error(reply, "CLUSTERDOWN");
+            }
+
+            let error = match reply.and_then(|reply| server.accept(reply)) {
+                Ok(value) => return Ok(Reply { value, resent }),
+                Err(error) => error,
+            };
+            if error.is_unavailable() {
+                self.router.doubt();
+                // Stop early enough that the error reported is this one, and not a timeout.
+                if unsettled && Instant::now() + 2 * CLUSTER_PAUSE < deadline {
+                    thread::sleep(CLUSTER_PAUSE);
+                    redirects = 0;
+                    continue;
+                }
+                if error.had_no_effect() && !unsettled && self.has_left(key, &server, deadline) {
+                    continue;
+                }
+            }
+            let no_effect = error.had_no_effect() && !resent;
+            return Err(error.no_effect(no_effect));
+        }
+    }
+
+    /// Whether a fresh look finds the key on another server.
+    fn has_left(&self, key: &str, server: &Server, deadline: Instant) -> bool {
+        self.router.can_change()
+            && self.router.await_survey(deadline).is_ok()
+            && self.server_id(key) != server.id
+    }
+
+    /// Pipelines one-key requests to the server of the first, with a result for each.
+    ///
+    /// A key that has moved elsewhere fails, so that a hang there cannot hold up this server's keys.
+    /// The caller's next try finds it in its new place.
+    pub(crate) fn call_batch(
+        &self,
+        via: Via,
+        batch: &[(&str, Request)],
+        deadline: Instant,
+    ) -> Result<Vec<Result<Value>>> {
+        let Some((first_key, _)) = batch.first() else {
+            return Ok(Vec::new());
+        };
+        let server = self.router.route(first_key, deadline)?;
+        let requests: Vec<_> = batch.iter().map(|(_, request)| request).collect();
+        let replies = server.exchange(via, &requests, false, deadline);
+        let replies = replies.inspect_err(|_| self.router.doubt())?.value;
+        let results = batch.iter().zip(replies).map(|((key, request), reply)| {
+            match self.redirect(key, &server, &reply)? {
+                Some(Redirect::Ask(target)) => {
+                    let reply = target.exchange(via, &[request], true, deadline)?.value;
+                    target.accept(reply.into_iter().next().unwrap_or_default())
+                }
+                _ => server.accept(reply).inspect_err(|_| self.router.doubt()),
+            }
+        });
+        Ok(results.collect())
+    }
+
+    fn redirect(&self, key: &str, from: &Server, reply: &Value) -> Result<Option<Redirect>> {
+        let Value::ServerError(error) = reply else {
+            return Ok(None);
+        };
+        let error = RedisError::from(error.clone());
+        let Some((host, port)) = error.redirect_node().and_then(|(node, _)| {
+            let (host, port) = node.rsplit_once(':')?;
+            Some((host, port.parse().ok()?))
+        }) else {
+            return Ok(None);
+        };
+        let target = self.router.server(&from.address.announced(host, port));
+        if is_error(reply, "ASK") {
+            return Ok(Some(Redirect::Ask(target)));
+        }
+        self.router.moved(key, &target)?;
+        Ok(Some(Redirect::Moved))
+    }
+
+    /// Sends a pipeline that starts with a blocking command, on a connection apart from the pool.
+    /// `None` if there is none to be had.
+    pub(crate) fn park(&self, key: &str, commands: &[&Cmd], deadline: Instant) -> Option<Parked> {
+        Parked::begin(self.router.cached(key)?, commands, deadline)
+    }
+
+    /// Whether the pipeline is still parked on the key's server.
+    pub(crate) fn is_current(&self, key: &str, parked: &Parked) -> bool {
+        self.server_id(key) == parked.server_id()
+    }
+}

@@ -1,0 +1,261 @@
+//! From a key to its server, on every topology.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use parking_lot::{Condvar, Mutex, RwLock};
+
+use super::address::Address;
+use super::dial::Dialer;
+use super::discovery::{self, Layout};
+use super::placement::{SLOTS, shard_weight, slot};
+use super::server::{Pooling, Server};
+use super::url::Topology;
+use crate::{Error, Result};
+
+/// The least time between two surveys, however many calls are failing.
+const SURVEY_PAUSE: Duration = Duration::from_millis(50);
+
+/// A primary that was failed over by hand accepts writes for seconds, so only asking finds it out.
+const SENTINEL_REFRESH: Duration = Duration::from_secs(1);
+
+/// How many cluster nodes one survey asks.
+const NODES_ASKED: usize = 5;
+
+enum Routes {
+    Unknown,
+    One(Arc<Server>),
+    Slots(Vec<Option<Arc<Server>>>),
+    Shards(Vec<(String, Arc<Server>)>),
+}
+
+/// The state of asking where the primaries are.
+struct Survey {
+    running: bool,
+    completed: u64,
+    ended: Option<Instant>,
+    outcome: Result<()>,
+}
+
+pub(super) struct Router {
+    topology: Topology,
+    /// The nodes in the URL: sentinels, shards, or the way into a cluster.
+    seeds: Vec<Arc<Server>>,
+    dialer: Arc<Dialer>,
+    pooling: Arc<Pooling>,
+    timeout: Duration,
+    routes: RwLock<Routes>,
+    /// The data servers that have been heard of.
+    known: Mutex<HashMap<Address, Arc<Server>>>,
+    survey: Mutex<Survey>,
+    surveyed: Condvar,
+}
+
+impl Router {
+    pub(super) fn new(
+        topology: Topology,
+        seeds: Vec<Arc<Server>>,
+        dialer: Arc<Dialer>,
+        pooling: Arc<Pooling>,
+        timeout: Duration,
+    ) -> Arc<Self> {
+        let named = |shard: &Arc<Server>| (shard.address.to_string(), Arc::clone(shard));
+        let routes = match topology {
+            Topology::Sharded => Routes::Shards(seeds.iter().map(named).collect()),
+            Topology::Direct | Topology::Sentinel { .. } => Routes::Unknown,
+        };
+        Arc::new(Self {
+            topology,
+            seeds,
+            dialer,
+            pooling,
+            timeout,
+            routes: RwLock::new(routes),
+            known: Mutex::default(),
+            survey: Mutex::new(Survey {
+                running: false,
+                completed: 0,
+                ended: None,
+                outcome: Ok(()),
+            }),
+            surveyed: Condvar::new(),
+        })
+    }
+
+    /// The key's server as far as is known. This never blocks.
+    pub(super) fn cached(&self, key: &str) -> Option<Arc<Server>> {
+        match &*self.routes.read() {
+            Routes::Unknown => None,
+            Routes::One(server) => Some(Arc::clone(server)),
+            Routes::Slots(slots) => slots[slot(key)].clone(),
+            Routes::Shards(shards) => (shards.iter())
+                .map(|(name, server)| (shard_weight(name, key), server))
+                .max_by_key(|(weight, _)| *weight)
+                .map(|(_, server)| Arc::clone(server)),
+        }
+    }
+
+    pub(super) fn route(self: &Arc<Self>, key: &str, deadline: Instant) -> Result<Arc<Server>> {
+        if matches!(self.topology, Topology::Sentinel { .. }) {
+            let mut survey = self.survey.lock();
+            if survey
+                .ended
+                .is_some_and(|ended| ended.elapsed() > SENTINEL_REFRESH)
+            {
+                self.start_survey(&mut survey);
+            }
+        }
+        if let Some(server) = self.cached(key) {
+            return Ok(server);
+        }
+        self.await_survey(deadline)?;
+        self.cached(key).ok_or_else(|| {
+            Error::unavailable("no node of the cluster serves the key's slot").no_effect(true)
+        })
+    }
+
+    /// Every server that holds locks.
+    pub(super) fn primaries(self: &Arc<Self>, deadline: Instant) -> Result<Vec<Arc<Server>>> {
+        if self.can_change() {
+            self.await_survey(deadline)?;
+        }
+        let mut primaries: Vec<_> = match &*self.routes.read() {
+            Routes::Unknown => Vec::new(),
+            Routes::One(server) => vec![Arc::clone(server)],
+            Routes::Slots(slots) => slots.iter().flatten().cloned().collect(),
+            Routes::Shards(_) => self.seeds.clone(),
+        };
+        primaries.sort_by_key(|server| server.id);
+        primaries.dedup_by_key(|server| server.id);
+        Ok(primaries)
+    }
+
+    /// Whether a survey could give a key another server.
+    pub(super) fn can_change(&self) -> bool {
+        matches!(self.topology, Topology::Sentinel { .. })
+            || matches!(*self.routes.read(), Routes::Unknown | Routes::Slots(_))
+    }
+
+    /// Starts a survey in the background, because a server has failed.
+    pub(super) fn doubt(self: &Arc<Self>) {
+        if self.can_change() {
+            self.start_survey(&mut self.survey.lock());
+        }
+    }
+
+    pub(super) fn await_survey(self: &Arc<Self>, deadline: Instant) -> Result<()> {
+        let mut survey = self.survey.lock();
+        let before = survey.completed;
+        self.start_survey(&mut survey);
+        self.surveyed
+            .wait_while_until(&mut survey, |survey| survey.completed == before, deadline);
+        let outcome = if survey.completed == before {
+            let seeds: Vec<_> = self
+                .seeds
+                .iter()
+                .map(|seed| seed.address.to_string())
+                .collect();
+            Err(Error::unavailable(format!(
+                "no reply from {}",
+                seeds.join(" or ")
+            )))
+        } else {
+            survey.outcome.clone()
+        };
+        outcome.map_err(|error| error.no_effect(true))
+    }
+
+    fn start_survey(self: &Arc<Self>, survey: &mut Survey) {
+        if survey.running {
+            return;
+        }
+        let router = Arc::clone(self);
+        let pause = survey
+            .ended
+            .map(|ended| SURVEY_PAUSE.saturating_sub(ended.elapsed()));
+        let run = move || {
+            thread::sleep(pause.unwrap_or_default());
+            let outcome = router.ask().map(|layout| router.adopt(layout));
+            let mut survey = router.survey.lock();
+            *survey = Survey {
+                running: false,
+                completed: survey.completed + 1,
+                ended: Some(Instant::now()),
+                outcome,
+            };
+            router.surveyed.notify_all();
+        };
+        survey.running = thread::Builder::new()
+            .name("leasehold-route".into())
+            .spawn(run)
+            .is_ok();
+    }
+
+    fn ask(&self) -> Result<Layout> {
+        let deadline = Instant::now() + self.timeout;
+        if let Topology::Sentinel { master } = &self.topology {
+            return discovery::ask_sentinels(self.seeds.clone(), master, deadline);
+        }
+        let known_cluster = matches!(*self.routes.read(), Routes::Slots(_));
+        let mut nodes: Vec<_> = self.known.lock().values().cloned().collect();
+        fastrand::shuffle(&mut nodes);
+        nodes.truncate(NODES_ASKED);
+        nodes.extend(self.seeds.iter().cloned());
+        nodes.sort_by_key(|node| node.id);
+        nodes.dedup_by_key(|node| node.id);
+        discovery::ask_nodes(nodes, known_cluster, deadline)
+    }
+
+    fn adopt(&self, layout: Layout) {
+        let (routes, current) = match layout {
+            Layout::One(address) => (Routes::One(self.server(&address)), vec![address]),
+            Layout::Cluster { ranges, nodes } => {
+                let mut slots = vec![None; SLOTS];
+                for (range, address) in ranges {
+                    let server = self.server(&address);
+                    range.for_each(|slot| slots[slot] = Some(Arc::clone(&server)));
+                }
+                (Routes::Slots(slots), nodes)
+            }
+        };
+        let current = current.into_iter().map(|address| {
+            let server = self.server(&address);
+            (address, server)
+        });
+        let current = current.collect();
+        *self.known.lock() = current;
+        *self.routes.write() = routes;
+    }
+
+    /// Records a MOVED. It also reveals a cluster to a client that may not run INFO.
+    pub(super) fn moved(self: &Arc<Self>, key: &str, to: &Arc<Server>) -> Result<()> {
+        if self.topology != Topology::Direct {
+            let message = "the server is a cluster node; connect to it with a plain redis:// URL";
+            return Err(Error::invalid(message).no_effect(true));
+        }
+        let mut routes = self.routes.write();
+        if !matches!(*routes, Routes::Slots(_)) {
+            *routes = Routes::Slots(vec![None; SLOTS]);
+        }
+        if let Routes::Slots(slots) = &mut *routes {
+            slots[slot(key)] = Some(Arc::clone(to));
+        }
+        drop(routes);
+        self.doubt();
+        Ok(())
+    }
+
+    /// The data server at an address.
+    pub(super) fn server(&self, address: &Address) -> Arc<Server> {
+        let mut known = self.known.lock();
+        let server = known.entry(address.clone()).or_insert_with(|| {
+            let seed = self.seeds.iter().find(|seed| seed.address == *address);
+            seed.filter(|_| self.topology == Topology::Direct)
+                .cloned()
+                .unwrap_or_else(|| Server::new(address.clone(), &self.dialer, &self.pooling))
+        });
+        Arc::clone(server)
+    }
+}

@@ -1,0 +1,277 @@
+//! One server and the three sets of connections to it.
+
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+use redis::{Cmd, RedisResult, Value, cmd};
+
+use super::address::Address;
+use super::connection::Connection;
+use super::dial::{Dialer, Facts};
+use super::failure::{self, is_error};
+use super::pool::{Link, Pool, PooledLink, Pools};
+use super::request::{Reply, Request};
+use crate::{Error, Result};
+
+/// What all of a client's servers have in common.
+pub(super) struct Pooling {
+    pub(super) pools: Pools,
+    pub(super) pool_size: u32,
+    pub(super) max_parked: u32,
+}
+
+/// Which of a server's connections a request may use.
+#[derive(Clone, Copy)]
+pub(crate) enum Via {
+    Pool,
+    /// The one that only renewals use, so that nothing can starve them (invariant 7).
+    Reserved,
+}
+
+pub(crate) struct Server {
+    pub(crate) id: u64,
+    pub(crate) address: Address,
+    dialer: Arc<Dialer>,
+    pooling: Arc<Pooling>,
+    pub(super) facts: Arc<OnceLock<Facts>>,
+    commands: OnceLock<Pool>,
+    parked: OnceLock<Pool>,
+    reserved: Mutex<Link>,
+    /// Counts failures. One dead connection suggests that the idle ones are dead too.
+    epoch: AtomicU64,
+    pub(super) refuses_blocking: AtomicBool,
+}
+
+impl Server {
+    pub(super) fn new(address: Address, dialer: &Arc<Dialer>, pooling: &Arc<Pooling>) -> Arc<Self> {
+        static NEXT_ID: AtomicU64 = AtomicU64::new(1);
+        Arc::new(Self {
+            id: NEXT_ID.fetch_add(1, Relaxed),
+            address,
+            dialer: Arc::clone(dialer),
+            pooling: Arc::clone(pooling),
+            facts: Arc::default(),
+            commands: OnceLock::new(),
+            parked: OnceLock::new(),
+            reserved: Mutex::default(),
+            epoch: AtomicU64::new(0),
+            refuses_blocking: AtomicBool::new(false),
+        })
+    }
+
+    /// Makes sure that a pooled connection is open, and so that `facts` are known.
+    pub(super) fn greet(&self, deadline: Instant) -> Result<()> {
+        let mut link = self.check_out(deadline)?;
+        let (connection, _) = self.take(&mut link, deadline)?;
+        self.put_back(&mut link, connection);
+        Ok(())
+    }
+
+    /// Sends one command and follows no redirect.
+    pub(crate) fn ask(&self, command: Cmd, deadline: Instant) -> Result<Value> {
+        let reply = self.exchange(Via::Pool, &[&Request::plain(command)], false, deadline)?;
+        self.accept(reply.value.into_iter().next().unwrap_or_default())
+    }
+
+    /// Turns an error reply into an error.
+    pub(super) fn accept(&self, reply: Value) -> Result<Value> {
+        match reply {
+            Value::ServerError(error) => Err(failure::refused(&self.address, error)),
+            value => Ok(value),
+        }
+    }
+
+    /// Sends the requests as one pipeline, and returns a reply for each, error replies included.
+    pub(super) fn exchange(
+        &self,
+        via: Via,
+        requests: &[&Request],
+        asking: bool,
+        deadline: Instant,
+    ) -> Result<Reply<Vec<Value>>> {
+        let (mut pooled, mut reserved);
+        let link: &mut Link = match via {
+            Via::Pool => {
+                pooled = self.check_out(deadline)?;
+                &mut pooled
+            }
+            Via::Reserved => {
+                reserved = self
+                    .reserved
+                    .try_lock_until(deadline)
+                    .ok_or_else(|| self.crowded())?;
+                &mut reserved
+            }
+        };
+        let mut resent = false;
+        loop {
+            let (mut connection, was_idle) = self
+                .take(link, deadline)
+                .map_err(|error| error.no_effect(!resent))?;
+            match converse(&mut connection, requests, asking, deadline) {
+                Ok((replies, acknowledged)) => {
+                    // A new connection may find the new primary, or fresh credentials.
+                    let outdated = |reply| is_error(reply, "READONLY") || is_error(reply, "NOAUTH");
+                    if replies.iter().any(outdated) {
+                        self.distrust_idle_connections();
+                    } else {
+                        self.put_back(link, connection);
+                    }
+                    let value = self.void_unreplicated(requests, replies, acknowledged)?;
+                    return Ok(Reply { value, resent });
+                }
+                Err(error) => {
+                    self.distrust_idle_connections();
+                    // A restart or the server's idle timeout closes connections that look fine here.
+                    if !was_idle || error.is_timeout() {
+                        return Err(failure::broken(&self.address, error));
+                    }
+                    resent = true;
+                }
+            }
+        }
+    }
+
+    fn void_unreplicated(
+        &self,
+        requests: &[&Request],
+        replies: Vec<Value>,
+        acknowledged: Option<Value>,
+    ) -> Result<Vec<Value>> {
+        let wanted = replicas_wanted(requests);
+        let all_refused = replies
+            .iter()
+            .all(|reply| matches!(reply, Value::ServerError(_)));
+        match acknowledged
+            .filter(|_| !all_refused)
+            .map(|reply| self.accept(reply))
+            .transpose()?
+        {
+            None => Ok(replies),
+            Some(Value::Int(count)) if count >= wanted.into() => Ok(replies),
+            Some(Value::Int(count)) => Err(Error::unavailable(format!(
+                "{count} of the {wanted} required replicas of {} acknowledged in time",
+                self.address
+            ))),
+            Some(other) => Err(failure::unexpected(&other)),
+        }
+    }
+
+    fn check_out(&self, deadline: Instant) -> Result<PooledLink> {
+        let Pooling {
+            pools, pool_size, ..
+        } = &*self.pooling;
+        let pool = self.commands.get_or_init(|| pools.make(*pool_size));
+        pool.get_timeout(deadline - Instant::now())
+            .map_err(|_| self.crowded())
+    }
+
+    /// A link to block on, unless they are all taken or the server refuses to block.
+    pub(super) fn check_out_for_parking(&self) -> Option<PooledLink> {
+        let Pooling {
+            pools, max_parked, ..
+        } = &*self.pooling;
+        if *max_parked == 0 || self.refuses_blocking.load(Relaxed) {
+            return None;
+        }
+        let pool = self.parked.get_or_init(|| pools.make(*max_parked));
+        // A new pool is filled in the background, in microseconds.
+        let filling = pool.state().connections < *max_parked;
+        pool.get_timeout(Duration::from_millis(if filling { 50 } else { 0 }))
+            .ok()
+    }
+
+    fn crowded(&self) -> Error {
+        let message = format!("every pooled connection to {} stayed in use", self.address);
+        Error::unavailable(message).no_effect(true)
+    }
+
+    /// The link's connection and true, or else a new connection and false.
+    pub(super) fn take(&self, link: &mut Link, deadline: Instant) -> Result<(Connection, bool)> {
+        match link.connection.take() {
+            Some(connection) if link.epoch == self.epoch.load(Relaxed) => Ok((connection, true)),
+            _ => Ok((
+                self.dialer.dial(&self.address, &self.facts, deadline)?,
+                false,
+            )),
+        }
+    }
+
+    pub(super) fn put_back(&self, link: &mut Link, connection: Connection) {
+        link.connection = Some(connection);
+        link.epoch = self.epoch.load(Relaxed);
+    }
+
+    fn distrust_idle_connections(&self) {
+        self.epoch.fetch_add(1, Relaxed);
+    }
+}
+
+fn replicas_wanted(requests: &[&Request]) -> u32 {
+    requests
+        .iter()
+        .map(|request| request.replicas)
+        .max()
+        .unwrap_or(0)
+}
+
+/// One round trip, and a second for any scripts that the server lacks. Also gives WAIT's reply.
+fn converse(
+    connection: &mut Connection,
+    requests: &[&Request],
+    asking: bool,
+    deadline: Instant,
+) -> RedisResult<(Vec<Value>, Option<Value>)> {
+    let replicas = replicas_wanted(requests);
+    let mut round = |commands: &mut dyn ExactSizeIterator<Item = &Cmd>| -> RedisResult<_> {
+        let count = commands.len();
+        let mut packed = Vec::new();
+        for command in commands {
+            if asking {
+                cmd("ASKING").write_packed_command(&mut packed);
+            }
+            command.write_packed_command(&mut packed);
+        }
+        if replicas > 0 {
+            // WAIT covers only its own connection. It must give up in time for its reply to arrive.
+            let patience = ((deadline - Instant::now()) / 2).as_millis().max(1) as u64;
+            cmd("WAIT")
+                .arg(replicas)
+                .arg(patience)
+                .write_packed_command(&mut packed);
+        }
+        connection.send(&packed, deadline)?;
+        let mut replies = Vec::with_capacity(count);
+        for _ in 0..count {
+            let refusal = asking.then(|| connection.receive(deadline)).transpose()?;
+            let reply = connection.receive(deadline)?;
+            replies.push(
+                refusal
+                    .filter(|reply| *reply != Value::Okay)
+                    .unwrap_or(reply),
+            );
+        }
+        Ok((
+            replies,
+            (replicas > 0)
+                .then(|| connection.receive(deadline))
+                .transpose()?,
+        ))
+    };
+
+    let (mut replies, acknowledged) = round(&mut requests.iter().map(|request| &request.command))?;
+    let (missing, sources): (Vec<_>, Vec<_>) = (replies.iter_mut().zip(requests))
+        .filter(|(reply, _)| is_error(reply, "NOSCRIPT"))
+        .map(|(reply, request)| (reply, request.with_source()))
+        .unzip();
+    if missing.is_empty() {
+        return Ok((replies, acknowledged));
+    }
+    let (again, acknowledged) = round(&mut sources.iter())?;
+    for (reply, value) in missing.into_iter().zip(again) {
+        *reply = value;
+    }
+    Ok((replies, acknowledged))
+}

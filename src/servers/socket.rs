@@ -1,0 +1,129 @@
+//! A socket whose every read and write ends by a deadline.
+
+use std::io::{self, ErrorKind, Read, Write};
+use std::net::{Shutdown, TcpStream, ToSocketAddrs};
+#[cfg(unix)]
+use std::os::unix::net::UnixStream;
+use std::time::{Duration, Instant};
+
+use socket2::{SockRef, TcpKeepalive};
+
+use super::address::Address;
+
+/// Zero would mean no timeout at all.
+const SHORTEST_TIMEOUT: Duration = Duration::from_millis(1);
+
+/// Keeps a parked connection known to NATs and load balancers.
+const KEEPALIVE: Duration = Duration::from_secs(30);
+
+pub(crate) enum Socket {
+    Tcp(TcpStream),
+    #[cfg(unix)]
+    Unix(UnixStream),
+}
+
+impl Socket {
+    /// The name look-up in this has no timeout, so callers run it on a thread that they can leave.
+    pub(super) fn connect(address: &Address, deadline: Instant) -> io::Result<Self> {
+        match address {
+            Address::Tcp { host, port } => {
+                let candidates: Vec<_> = (host.as_str(), *port).to_socket_addrs()?.collect();
+                let mut outcome = Err(ErrorKind::NotFound.into());
+                for (candidate, left) in candidates.iter().zip((1..=candidates.len()).rev()) {
+                    let share = (deadline - Instant::now()) / left as u32;
+                    outcome = TcpStream::connect_timeout(candidate, share.max(SHORTEST_TIMEOUT));
+                    if outcome.is_ok() {
+                        break;
+                    }
+                }
+                let stream = outcome?;
+                stream.set_nodelay(true)?;
+                SockRef::from(&stream)
+                    .set_tcp_keepalive(&TcpKeepalive::new().with_time(KEEPALIVE))?;
+                Ok(Self::Tcp(stream))
+            }
+            #[cfg(unix)]
+            Address::Unix(path) => UnixStream::connect(path).map(Self::Unix),
+            #[cfg(not(unix))]
+            Address::Unix(_) => Err(ErrorKind::Unsupported.into()),
+        }
+    }
+
+    /// Closes the connection, and ends a read that another thread is blocked in.
+    pub(crate) fn hang_up(&self) {
+        let _ = self.options().shutdown(Shutdown::Both);
+    }
+
+    fn options(&self) -> SockRef<'_> {
+        match self {
+            Self::Tcp(stream) => stream.into(),
+            #[cfg(unix)]
+            Self::Unix(stream) => stream.into(),
+        }
+    }
+}
+
+/// A socket and a deadline, for one message.
+pub(super) struct Timed<'a> {
+    pub(super) socket: &'a Socket,
+    pub(super) deadline: Instant,
+    /// The timeout that the socket has now. Most messages can keep it, which saves two system calls.
+    pub(super) timeout: &'a mut Duration,
+    /// The first try is made even past the deadline: after a pause, the reply may be waiting.
+    pub(super) tried: bool,
+}
+
+impl Timed<'_> {
+    fn attempt(&mut self, mut io: impl FnMut(&Socket) -> io::Result<usize>) -> io::Result<usize> {
+        loop {
+            let left = self.deadline - Instant::now();
+            if left.is_zero() && self.tried {
+                return Err(ErrorKind::TimedOut.into());
+            }
+            self.tried = true;
+            // Linux fires a long socket timeout up to an eighth late, so close in on the deadline.
+            if !(left / 4..=left * 7 / 8).contains(self.timeout) {
+                *self.timeout = (left * 3 / 4).max(SHORTEST_TIMEOUT);
+                self.socket
+                    .options()
+                    .set_read_timeout(Some(*self.timeout))?;
+                self.socket
+                    .options()
+                    .set_write_timeout(Some(*self.timeout))?;
+            }
+            match io(self.socket) {
+                // SIGSTOP and SIGCONT interrupt a read that has a timeout.
+                Err(error)
+                    if matches!(
+                        error.kind(),
+                        ErrorKind::Interrupted | ErrorKind::WouldBlock | ErrorKind::TimedOut
+                    ) => {}
+                done => return done,
+            }
+        }
+    }
+}
+
+impl Read for Timed<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.attempt(|socket| match socket {
+            Socket::Tcp(stream) => (&*stream).read(buffer),
+            #[cfg(unix)]
+            Socket::Unix(stream) => (&*stream).read(buffer),
+        })
+    }
+}
+
+impl Write for Timed<'_> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.attempt(|socket| match socket {
+            Socket::Tcp(stream) => (&*stream).write(bytes),
+            #[cfg(unix)]
+            Socket::Unix(stream) => (&*stream).write(bytes),
+        })
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}

@@ -1,0 +1,115 @@
+//! Faults for an in-memory client.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Instant;
+
+use crate::store::memory::MemoryStore;
+use crate::store::stamp::ClaimId;
+use crate::store::{Name, unsupported};
+use crate::{Client, ClientBuilder, Result};
+
+/// Makes an in-memory client's locks busy, lost or unreachable, to test how your code copes.
+///
+/// ```
+/// use leasehold::{Client, ErrorKind};
+///
+/// let client = Client::in_memory();
+/// let (simulator, lock) = (client.simulator()?, client.mutex("job"));
+///
+/// let rival = simulator.rival("job")?;
+/// assert!(lock.try_lock().unwrap_err().is_busy());
+/// drop(rival);
+///
+/// let guard = lock.lock()?;
+/// simulator.lose("job");
+/// assert_eq!(guard.unlock().unwrap_err().kind(), ErrorKind::Lost);
+///
+/// let _outage = simulator.outage();
+/// assert_eq!(lock.try_lock().unwrap_err().kind(), ErrorKind::Unavailable);
+/// # Ok::<(), leasehold::Error>(())
+/// ```
+#[derive(Clone)]
+pub struct Simulator {
+    client: Client,
+    store: MemoryStore,
+}
+
+/// A simulated rival or outage, which lasts until this is dropped.
+#[must_use = "the fault ends when this is dropped"]
+pub struct Fault {
+    store: MemoryStore,
+    rival: Option<(Arc<Name>, ClaimId)>,
+}
+
+impl Simulator {
+    pub(crate) fn of(client: &Client) -> Result<Self> {
+        let store = client
+            .0
+            .memory
+            .clone()
+            .ok_or_else(|| unsupported("simulation"))?;
+        Ok(Self {
+            client: client.clone(),
+            store,
+        })
+    }
+
+    /// Gives the lock to a foreign holder. Whoever has it now loses it.
+    pub fn rival(&self, name: &str) -> Result<Fault> {
+        let (name, id) = (self.client.name(name), ClaimId::random()?);
+        name.validate()?;
+        self.seize(&name, Some(id.as_str()));
+        Ok(Fault {
+            store: self.store.clone(),
+            rival: Some((name, id)),
+        })
+    }
+
+    /// Takes the lock from its holders and leaves it free. This client's guards know at once.
+    pub fn lose(&self, name: &str) {
+        self.seize(&self.client.name(name), None);
+    }
+
+    /// Makes every request fail as *unavailable*. Leases keep running out meanwhile.
+    pub fn outage(&self) -> Fault {
+        self.store.begin_outage();
+        Fault {
+            store: self.store.clone(),
+            rival: None,
+        }
+    }
+
+    /// Starts on a client of the same store and key prefix that acts as another process: even on this
+    /// thread it is another owner.
+    pub fn another_process(&self) -> ClientBuilder {
+        ClientBuilder::for_memory(self.store.clone()).key_prefix(&*self.client.0.prefix)
+    }
+
+    fn seize(&self, name: &Arc<Name>, rival: Option<&str>) {
+        let before = Instant::now();
+        self.store.seize(name.key(), rival);
+        self.client.0.engine.evict(name, None, before);
+    }
+}
+
+impl Drop for Fault {
+    fn drop(&mut self) {
+        match &self.rival {
+            Some((name, id)) => self.store.dismiss(name.key(), id.as_str()),
+            None => self.store.end_outage(),
+        }
+    }
+}
+
+impl fmt::Debug for Simulator {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Simulator").finish_non_exhaustive()
+    }
+}
+
+impl fmt::Debug for Fault {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Fault").finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,128 @@
+//! One attempt to own a key.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::Name;
+use super::stamp::{self, ClaimId, Owner};
+
+/// How a key is held.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Mode {
+    /// Alone, by a [`Mutex`](crate::Mutex).
+    Mutex,
+    /// Beside other readers of an [`RwLock`](crate::RwLock).
+    Read,
+    /// Alone, by the writer of an [`RwLock`](crate::RwLock).
+    Write,
+    /// As some of a [`Semaphore`](crate::Semaphore)'s permits.
+    Permits {
+        /// How many this holder has.
+        count: u32,
+        /// How many there are.
+        total: u32,
+    },
+}
+
+impl Mode {
+    /// The primitive that uses this mode, as errors name it. A name serves one at a time.
+    pub(crate) fn primitive(self) -> String {
+        match self {
+            Self::Mutex => "a mutex".into(),
+            Self::Read | Self::Write => "a read-write lock".into(),
+            Self::Permits { total, .. } => format!("a semaphore of {total} permits"),
+        }
+    }
+
+    /// The error for asking in this mode for a name that is in use as `other`.
+    pub(crate) fn clash_with(self, other: Self) -> crate::Error {
+        let (found, wanted) = (other.primitive(), self.primitive());
+        crate::Error::invalid(format!("the name is in use as {found}, not as {wanted}"))
+            .no_effect(true)
+    }
+}
+
+/// How a mutex is stored in Redis. Pick the one that the other clients of the same lock use.
+///
+/// Read-write locks and semaphores have one format only, and ignore this.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Format {
+    /// A string set with `NX` and `PX`, as redis-py's `Lock`, Go's redsync and most others use.
+    #[default]
+    Plain,
+    /// Like `Plain`, with a JSON object of `macAddress`, `jvmPid` and `threadId` as the value.
+    OwnerJson,
+    /// Like `OwnerJson`, with the object quoted as a JSON string, as Spring's Jackson serializer
+    /// stores it.
+    QuotedOwnerJson,
+    /// The hash of Redisson's `RLock`.
+    Redisson,
+    /// The `SETNX` and `GETSET` lock, whose value is its expiry in epoch milliseconds. Beside such
+    /// clients the lock is only as safe as they are.
+    Timestamp,
+}
+
+/// How a mutex lives beside other libraries' clients.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Sharing {
+    pub(crate) format: Format,
+    /// How often those clients retry. `None` is the usual interval of the format's own clients.
+    pub(crate) poll_interval: Option<Duration>,
+}
+
+impl Sharing {
+    pub(crate) fn validate(&self) -> crate::Result<()> {
+        match self.poll_interval {
+            Some(interval) if interval > Duration::from_secs(10) => Err(crate::Error::invalid(
+                format!("yield_to_pollers is {interval:?}, and the limit is 10s"),
+            )),
+            _ => Ok(()),
+        }
+    }
+}
+
+/// One acquisition of one key. No two share an [`id`](Self::id).
+#[derive(Clone)]
+pub struct Claim {
+    pub(crate) name: Arc<Name>,
+    pub(crate) mode: Mode,
+    pub(crate) sharing: Sharing,
+    pub(crate) id: ClaimId,
+    pub(crate) owner: Arc<Owner>,
+    pub(crate) request_id: Option<Arc<str>>,
+}
+
+impl Claim {
+    /// The key prefix followed by the lock's name.
+    pub fn key(&self) -> &str {
+        self.name.key()
+    }
+
+    /// How the key is to be held.
+    pub fn mode(&self) -> Mode {
+        self.mode
+    }
+
+    /// 32 random hex digits. Compare this, and nothing else, to decide who has a key.
+    pub fn id(&self) -> &str {
+        self.id.as_str()
+    }
+
+    /// One line of ASCII that describes the claim and its owner, for [`Holder::new`](crate::Holder::new).
+    pub fn stamp(&self) -> String {
+        stamp::write(self.id, &self.owner, self.request_id.as_deref())
+    }
+}
+
+impl fmt::Debug for Claim {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Claim")
+            .field("key", &self.key())
+            .field("mode", &self.mode)
+            .field("id", &self.id())
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,97 @@
+//! What a store says about who has a lock.
+
+use std::time::Duration;
+
+use super::Mode;
+use super::stamp::Stamp;
+
+/// One holder of a lock, as the store saw it a moment ago.
+///
+/// It is for people and dashboards. By the time you read it the lock may have changed hands, and
+/// containers can share a host name and pid, so never decide ownership from it.
+#[derive(Clone, Debug)]
+pub struct Holder {
+    pub(crate) name: String,
+    pub(crate) mode: Mode,
+    pub(crate) stamp: Option<Stamp>,
+    pub(crate) time_left: Option<Duration>,
+    pub(crate) age: Option<Duration>,
+}
+
+impl Holder {
+    /// Describes a holder, for a [`Store`](crate::store::Store). `stamp` is what
+    /// [`Claim::stamp`](crate::store::Claim::stamp) returned; any other text makes a foreign holder.
+    pub fn new(key: &str, mode: Mode, stamp: &str) -> Self {
+        Self {
+            name: key.into(),
+            mode,
+            stamp: Stamp::find(stamp),
+            time_left: None,
+            age: None,
+        }
+    }
+
+    /// Sets [`time_left`](Self::time_left).
+    #[must_use]
+    pub fn with_time_left(mut self, time_left: Duration) -> Self {
+        self.time_left = Some(time_left);
+        self
+    }
+
+    /// Sets [`age`](Self::age).
+    #[must_use]
+    pub fn with_age(mut self, age: Duration) -> Self {
+        self.age = Some(age);
+        self
+    }
+
+    /// The lock's name, without the client's key prefix.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// How the lock is held.
+    pub fn mode(&self) -> Mode {
+        self.mode
+    }
+
+    /// Whether another library took the lock. Only [`time_left`](Self::time_left) is known then.
+    pub fn is_foreign(&self) -> bool {
+        self.stamp.is_none()
+    }
+
+    /// The holder's host name.
+    pub fn host(&self) -> Option<&str> {
+        Some(&self.stamp.as_ref()?.host)
+    }
+
+    /// The holder's process id.
+    pub fn pid(&self) -> Option<u32> {
+        Some(self.stamp.as_ref()?.pid)
+    }
+
+    /// The holder's thread. Each process numbers its threads from 1 as they first use a lock.
+    pub fn thread(&self) -> Option<u64> {
+        Some(self.stamp.as_ref()?.thread)
+    }
+
+    /// The name of the holder's thread, if it has one.
+    pub fn thread_name(&self) -> Option<&str> {
+        self.stamp.as_ref()?.thread_name.as_deref()
+    }
+
+    /// The id given to [`acquire_as`](crate::Mutex::acquire_as), if the lock was taken that way.
+    pub fn request_id(&self) -> Option<&str> {
+        self.stamp.as_ref()?.request_id.as_deref()
+    }
+
+    /// How long the lock lasts if it is never renewed. `None` if it has no expiry.
+    pub fn time_left(&self) -> Option<Duration> {
+        self.time_left
+    }
+
+    /// How long ago the store granted the lock.
+    pub fn age(&self) -> Option<Duration> {
+        self.age
+    }
+}

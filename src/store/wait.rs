@@ -1,0 +1,191 @@
+//! How long one call may wait, and what can end it early.
+
+use std::cell::Cell;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use crate::cancel::{Cancel, Subscription, Waker};
+use crate::{Error, ErrorKind, Result};
+
+/// How far past its deadline a timed call may run (invariant 5). It lets a request that was sent just
+/// in time be answered.
+pub(crate) const GRACE: Duration = Duration::from_millis(250);
+
+/// How often a waiter makes sure that the holder has not vanished without a signal.
+pub(crate) const CHECK_INTERVAL: Duration = Duration::from_millis(750);
+
+/// How long a caller waits for a busy lock.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Patience {
+    None,
+    Until(Instant),
+    Forever,
+}
+
+impl Patience {
+    pub(crate) fn lasting(wait: Duration) -> Self {
+        Self::before(Instant::now().checked_add(wait))
+    }
+
+    /// A deadline that has passed still gets one try, and so the grace.
+    pub(crate) fn until(deadline: Instant) -> Self {
+        Self::before(Some(deadline.max(Instant::now())))
+    }
+
+    fn before(deadline: Option<Instant>) -> Self {
+        deadline
+            .filter(|deadline| deadline.checked_add(GRACE).is_some())
+            .map_or(Self::Forever, Self::Until)
+    }
+
+    /// Brings a request's usual deadline within the caller's own, and its grace.
+    pub(crate) fn bound(self, usual: Instant) -> Instant {
+        match self {
+            Self::Until(deadline) => {
+                usual.min((Instant::now() + GRACE).clamp(deadline, deadline + GRACE))
+            }
+            Self::None | Self::Forever => usual,
+        }
+    }
+
+    /// The deadline of a request that only tidies up, which is not worth a long wait.
+    pub(crate) fn parting_deadline(self) -> Instant {
+        match self {
+            Self::Until(deadline) => deadline.min(Instant::now()) + GRACE,
+            Self::None | Self::Forever => Instant::now() + GRACE,
+        }
+    }
+
+    pub(crate) fn is_spent(self) -> bool {
+        match self {
+            Self::None => true,
+            Self::Until(deadline) => Instant::now() >= deadline,
+            Self::Forever => false,
+        }
+    }
+}
+
+#[derive(Debug)]
+pub(crate) struct Wait<'a> {
+    pub(crate) started: Instant,
+    patience: Patience,
+    request_timeout: Duration,
+    cancel: Option<&'a Cancel>,
+    shutdown: &'a Cancel,
+    /// While set, a store makes a single try, whatever the patience.
+    pub(crate) probing: Cell<bool>,
+    blocked: Cell<bool>,
+}
+
+impl<'a> Wait<'a> {
+    pub(crate) fn new(
+        patience: Patience,
+        request_timeout: Duration,
+        cancel: Option<&'a Cancel>,
+        shutdown: &'a Cancel,
+    ) -> Self {
+        Self {
+            started: Instant::now(),
+            patience,
+            request_timeout,
+            cancel,
+            shutdown,
+            probing: Cell::new(false),
+            blocked: Cell::new(false),
+        }
+    }
+
+    /// Whether the caller has run out of time or been interrupted.
+    pub(crate) fn is_over(&self) -> bool {
+        self.patience.is_spent() || self.is_interrupted()
+    }
+
+    /// Whether a store should put the caller in line if the lock is busy.
+    pub(crate) fn may_block(&self) -> bool {
+        !self.probing.get() && !self.is_over()
+    }
+
+    pub(crate) fn is_interrupted(&self) -> bool {
+        self.shutdown.is_cancelled() || self.cancel.is_some_and(Cancel::is_cancelled)
+    }
+
+    pub(crate) fn ensure_uninterrupted(&self) -> Result<()> {
+        let cause = if self.shutdown.is_cancelled() {
+            "the client is shut down"
+        } else if self.is_interrupted() {
+            "the wait was cancelled"
+        } else {
+            return Ok(());
+        };
+        Err(Error::new(ErrorKind::Cancelled, cause))
+    }
+
+    /// When a request that is sent now must have been answered.
+    pub(crate) fn request_deadline(&self) -> Instant {
+        self.patience.bound(Instant::now() + self.request_timeout)
+    }
+
+    pub(crate) fn parting_deadline(&self) -> Instant {
+        self.patience.parting_deadline()
+    }
+
+    /// When to wake from a pause of this length, or sooner if the wait ends first.
+    pub(crate) fn wake_after(&self, pause: Duration) -> Instant {
+        let wake = Instant::now() + pause;
+        match self.patience {
+            Patience::Until(deadline) => wake.min(deadline),
+            Patience::None | Patience::Forever => wake,
+        }
+    }
+
+    /// Announces that the caller is about to block, and has `wake` called if it is interrupted while
+    /// the result lives. Test [`is_over`](Self::is_over) after this and before blocking.
+    pub(crate) fn on_interrupt(
+        &self,
+        wake: impl Fn() + Send + Sync + 'static,
+    ) -> [Option<Subscription<'a>>; 2] {
+        self.blocked.set(true);
+        let wake: Waker = Arc::new(wake);
+        [self.cancel, Some(self.shutdown)]
+            .map(|cancel| cancel.map(|cancel| cancel.subscribe(Arc::clone(&wake))))
+    }
+
+    pub(crate) fn has_blocked(&self) -> bool {
+        self.blocked.get()
+    }
+
+    /// Sleeps for `pause`, or until the wait is over.
+    pub(crate) fn sleep(&self, pause: Duration) {
+        let (ring, bell) = crossbeam_channel::bounded(1);
+        let _interrupts = self.on_interrupt(move || {
+            let _ = ring.try_send(());
+        });
+        if !self.is_over() {
+            let _ = bell.recv_deadline(self.wake_after(pause));
+        }
+    }
+}
+
+/// Pauses that double up to a cap, jittered so that callers who failed together retry apart.
+#[derive(Debug)]
+pub(crate) struct Backoff(Duration);
+
+impl Backoff {
+    const FIRST: Duration = Duration::from_millis(4);
+    const CAP: Duration = Duration::from_millis(100);
+
+    pub(crate) fn new() -> Self {
+        Self(Self::FIRST)
+    }
+
+    pub(crate) fn next(&mut self) -> Duration {
+        let pause = jitter(self.0);
+        self.0 = (self.0 * 2).min(Self::CAP);
+        pause
+    }
+}
+
+/// Between half of `pause` and all of it.
+pub(crate) fn jitter(pause: Duration) -> Duration {
+    pause.mul_f64(0.5 + fastrand::f64() / 2.0)
+}
