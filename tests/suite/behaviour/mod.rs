@@ -1,0 +1,86 @@
+//! The one behaviour suite. Each case runs in memory and on every topology.
+
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+
+use fixture::{Deployment, Setup, Topology};
+
+use crate::support::*;
+
+/// Turns each `fn name(world)` into a module with one test per store.
+macro_rules! behaviours {
+    ($(fn $name:ident($world:ident) $body:block)*) => {$(
+        mod $name {
+            use fixture::Topology;
+
+            use super::*;
+
+            fn case($world: &crate::behaviour::World) -> Result<()> {
+                $body;
+                Ok(())
+            }
+
+            behaviours!(@on memory, None);
+            behaviours!(@on single, Some(Topology::Single));
+            #[cfg(feature = "tls")]
+            behaviours!(@on tls, Some(Topology::Tls));
+            behaviours!(@on sentinel, Some(Topology::Sentinel));
+            behaviours!(@on cluster, Some(Topology::Cluster));
+            behaviours!(@on shards, Some(Topology::Shards));
+        }
+    )*};
+    (@on $store:ident, $topology:expr) => {
+        #[test]
+        fn $store() -> Result<()> {
+            case(&crate::behaviour::World::new($topology))
+        }
+    };
+}
+
+mod leases;
+mod multi;
+mod mutex;
+mod once;
+mod request_ids;
+mod rw_lock;
+mod semaphore;
+
+/// A store, with a key prefix that no other test uses.
+pub struct World {
+    builder: ClientBuilder,
+    client: Client,
+}
+
+impl World {
+    fn new(topology: Option<Topology>) -> Self {
+        static DEPLOYMENTS: [OnceLock<Deployment>; 5] = [const { OnceLock::new() }; 5];
+        static TESTS: AtomicU32 = AtomicU32::new(0);
+        let builder = match topology {
+            None => Client::in_memory().simulator().unwrap().another_process(),
+            Some(topology) => {
+                // No case here expects a failover, and a busy machine must not cause one.
+                let setup = Setup {
+                    failure_timeout: PATIENCE,
+                    ..Setup::default()
+                };
+                let start = || Deployment::launch(topology, &setup);
+                crate::topology::builder(DEPLOYMENTS[topology as usize].get_or_init(start))
+            }
+        };
+        let builder = builder.key_prefix(format!("t{}:", TESTS.fetch_add(1, Relaxed)));
+        Self {
+            client: builder.clone().build().unwrap(),
+            builder,
+        }
+    }
+
+    /// A client that shares only the store with the others, as one in another process does.
+    fn another(&self) -> Client {
+        self.builder.clone().build().unwrap()
+    }
+
+    /// The mutex of one name, through the world's own client and through another.
+    fn pair(&self) -> (Mutex, Mutex) {
+        (self.client.mutex("a"), self.another().mutex("a"))
+    }
+}

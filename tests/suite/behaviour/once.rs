@@ -1,0 +1,72 @@
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
+
+use crate::support::*;
+
+const WINDOW: Duration = secs(60);
+
+fn returns(text: &'static str) -> impl FnOnce(&Guard) -> Result<&'static str> {
+    move |_| Ok(text)
+}
+
+behaviours! {
+    fn among_duplicates_one_runs_and_all_get_its_result(world) {
+        let (clients, runs) = ([world.another(), world.another()], AtomicU32::new(0));
+        let outcomes = in_parallel(12, |index| {
+            let work = |_: &Guard| Ok::<_, Error>([0, 255, runs.fetch_add(1, SeqCst) as u8]);
+            clients[index % 2].once("k", WINDOW).run(work).unwrap()
+        });
+        assert!(outcomes.iter().all(|outcome| outcome.value == [0, 255, 0]));
+        assert_eq!(outcomes.iter().filter(|outcome| !outcome.replayed).count(), 1);
+        assert_eq!(runs.into_inner(), 1);
+    }
+
+    fn a_duplicate_can_be_refused(world) {
+        let refused = world.another().once("k", WINDOW).wait(Duration::ZERO);
+        world.client.once("k", WINDOW).run(|_| {
+            assert_eq!(elsewhere(|| kind(refused.run(returns("second")))), Busy);
+            Ok::<_, Error>("")
+        })?;
+        assert_eq!(refused.run(returns("third"))?.value, b"");
+    }
+
+    fn errors_panics_and_lost_locks_store_nothing(world) {
+        let (once, other) = (world.client.once("k", WINDOW), world.another());
+        assert_eq!(kind(once.run(|_| Err::<&str, _>(Error::new(Denied, "")))), Denied);
+        let panics = || once.run(|_| -> Result<&str> { resume_unwind(Box::new(())) });
+        catch_unwind(AssertUnwindSafe(panics)).unwrap_err();
+        let loses = |_: &Guard| other.mutex("leasehold:once:k").force_unlock().map(|_| "stale");
+        fails(once.run(loses), Lost, "the work ran");
+        assert!(!once.run(returns("fresh"))?.replayed);
+    }
+
+    fn a_key_reused_for_another_request_is_an_error(world) {
+        let once = |request| world.client.once("k", WINDOW).fingerprint(request).run(returns("paid"));
+        once("100")?;
+        fails(once("200"), Invalid, "different request");
+        assert!(once("100")?.replayed);
+    }
+
+    fn an_oversize_result_is_refused_and_the_work_is_not_repeated(world) {
+        let once = |key| world.client.once(key, WINDOW).max_result_size(4);
+        assert_eq!(once("fits").run(returns("1234"))?.value, b"1234");
+        fails(once("k").run(returns("12345")), Invalid, "max_result_size");
+        fails(once("k").run(returns("1")), Invalid, "already ran");
+    }
+
+    fn a_result_is_forgotten_after_its_window(world) {
+        let once = world.client.once("k", ms(100));
+        once.run(returns("old"))?;
+        eventually("the window to end", || once.run(returns("new")).unwrap().value == b"new");
+    }
+}
+
+#[cfg(feature = "serde")]
+#[test]
+fn typed_results_are_replayed() -> Result<()> {
+    let once = Client::in_memory().once("k", WINDOW);
+    once.run_json(|_| Ok::<_, Error>(vec![1, 2]))?;
+    assert_eq!(once.run_json(|_| Ok::<_, Error>(vec![3]))?.value, [1, 2]);
+    fails(once.run_json(|_| Ok(true)), Invalid, "expected type");
+    Ok(())
+}

@@ -1,0 +1,53 @@
+//! Nothing grows, and nothing outlives its client.
+
+use crate::support::process::alone;
+use crate::support::*;
+
+#[test]
+fn a_hundred_thousand_names_leave_memory_flat_and_keys_bounded() {
+    alone(|| {
+        let server = Server::start();
+        let client = direct(&server);
+        let held = client.mutex("held").lease(secs(3)).lock().unwrap();
+        let visit = |names: std::ops::Range<u32>| {
+            names.for_each(|name| drop(client.mutex(name.to_string()).lock().unwrap()))
+        };
+        visit(0..1000);
+        let base = heap::bytes_in_use();
+        visit(1000..100_000);
+        eventually("memory to settle", || heap::bytes_in_use() < base + 50_000);
+        assert!(server.query::<usize>(&["DBSIZE"]) <= 16_384 + 1);
+        assert_eq!(lock_keys(&server), ["held"]);
+        held.unlock().unwrap();
+    });
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn one_renewal_thread_serves_all_locks_and_ends_with_the_last_guard() {
+    alone(|| {
+        let server = Server::start();
+        let client = direct(&server);
+        let guard = client
+            .multi((0..100).map(|name| name.to_string()))
+            .lease(SHORT)
+            .lock()
+            .unwrap();
+        let (watch, lock) = (guard.watch(), client.mutex("0"));
+        assert!(is_busy(&lock));
+        drop((client, lock));
+        outlasts(&watch, SHORT * 2);
+        let threads = process::library_threads();
+        assert_eq!(
+            threads,
+            ["leasehold-io\n", "leasehold-pool\n", "leasehold-renew\n"]
+        );
+        drop(guard);
+        eventually("the threads to end", || {
+            process::library_threads().is_empty()
+        });
+        eventually("the connections to close", || {
+            server.connected_clients() == 0
+        });
+    });
+}

@@ -1,0 +1,134 @@
+//! Requests and replies that are dropped, cut off or late.
+
+use crate::support::*;
+
+fn hasty(builder: ClientBuilder) -> ClientBuilder {
+    builder.request_timeout(ms(500))
+}
+
+#[test]
+fn an_acquire_whose_reply_is_lost_is_held_once_or_undone() -> Result<()> {
+    let server = Server::start();
+    let lock = proxied(&server, hasty).mutex("a").lease(secs(600));
+    server.proxy().on(wire::acquire, Action::DropReply);
+    assert_eq!(kind(lock.try_lock()), Unavailable);
+    eventually("the key to go", || !exists(&server, "a"));
+
+    for action in [
+        Action::DropReply,
+        Action::CutAfterRequest,
+        Action::CutBeforeRequest,
+    ] {
+        let trap = server.proxy().on(wire::acquire, action);
+        let guard = lock.try_lock_for(PATIENCE)?;
+        assert!(trap.has_fired() && guard.hold_count() == 1);
+        guard.unlock()?;
+        assert!(!exists(&server, "a"));
+    }
+    Ok(())
+}
+
+#[test]
+fn an_acquire_that_lands_after_its_clean_up_takes_nothing() {
+    let server = Server::start();
+    let client = proxied(&server, hasty);
+    let late = server.proxy().on(wire::acquire, Action::HoldRequest);
+    assert_eq!(kind(client.mutex("a").try_lock()), Unavailable);
+    client.shutdown(PATIENCE);
+    late.release();
+    late.wait_for_reply();
+    assert!(!exists(&server, "a"));
+}
+
+#[test]
+fn a_dropped_release_is_retried() -> Result<()> {
+    let server = Server::start();
+    let lock = proxied(&server, hasty).mutex("a").lease(secs(600));
+    let guard = lock.lock()?;
+    server.proxy().on(wire::release, Action::DropRequest);
+    assert_eq!(kind(guard.unlock()), Unavailable);
+    lock.try_lock_for(PATIENCE)?.unlock()?;
+    assert!(!is_busy(&direct(&server).mutex("a")));
+    Ok(())
+}
+
+#[test]
+fn a_lost_release_reply_is_no_loss_and_spares_the_next_holder() -> Result<()> {
+    for action in [Action::DropReply, Action::CutAfterRequest] {
+        let server = Server::start();
+        let client = proxied(&server, hasty);
+        let (guard, other) = (client.mutex("a").lock()?, direct(&server).mutex("a"));
+        let next = task(move || rival(&other));
+        await_blocked(&server, 1);
+        let trap = server.proxy().on(wire::release, action);
+        assert_eq!(guard.run(|_| Ok::<_, Error>("done"))?, "done");
+        client.shutdown(PATIENCE);
+        assert!(trap.has_fired() && client.stats().lost == 0);
+        next.join().release()?;
+    }
+    Ok(())
+}
+
+#[test]
+fn the_lease_counts_from_the_request_however_late_the_reply() -> Result<()> {
+    let server = Server::start();
+    let lock = proxied(&server, usual).mutex("a").fixed_lease(secs(10));
+    server.proxy().delay(Direction::Replies, ms(500));
+    let guard = lock.lock()?;
+    let on_server = time_left(&server, "a");
+    assert!(guard.remaining() < on_server);
+    guard.extend_to(secs(11))?;
+    let on_server = time_left(&server, "a");
+    assert!(guard.remaining() < on_server);
+    Ok(())
+}
+
+#[test]
+fn a_grant_that_expired_on_its_way_is_never_returned() -> Result<()> {
+    let server = Server::start();
+    let lock = proxied(&server, |builder| builder.request_timeout(PATIENCE))
+        .mutex("a")
+        .lease(ms(200));
+    let reply = server.proxy().on(wire::acquire, Action::HoldReply);
+    let attempt = task(move || lock.try_lock().map(drop));
+    reply.wait();
+    let successor = rival(&direct(&server).mutex("a"));
+    reply.release();
+    assert_eq!(kind(attempt.join()), Unavailable);
+    successor.release()
+}
+
+#[test]
+fn a_late_renewal_never_lowers_an_extension() -> Result<()> {
+    let server = Server::start();
+    let guard = proxied(&server, usual).mutex("a").lease(secs(3)).lock()?;
+    let renewal = server.proxy().on(wire::renew, Action::HoldRequest);
+    renewal.wait();
+    guard.extend_to(secs(600))?;
+    renewal.release();
+    renewal.wait_for_reply();
+    assert!(time_left(&server, "a") > secs(500) && guard.remaining() > secs(500));
+    Ok(())
+}
+
+#[test]
+fn a_renewal_that_succeeds_too_late_revives_nothing_and_is_undone() -> Result<()> {
+    let server = Server::start();
+    let guard = proxied(&server, |builder| builder.request_timeout(PATIENCE))
+        .mutex("a")
+        .fixed_lease(SHORT)
+        .lock()?;
+    let (reply, watch) = (
+        server.proxy().on(wire::renew, Action::HoldReply),
+        guard.watch(),
+    );
+    let courier = task(move || {
+        await_end(&watch);
+        reply.release();
+    });
+    assert_eq!(kind(guard.extend_to(secs(600))), Lost);
+    courier.join();
+    eventually("the key to go", || !exists(&server, "a"));
+    assert!(!guard.is_held());
+    Ok(())
+}

@@ -1,0 +1,135 @@
+//! Servers that are silent, gone or full. Every call ends.
+
+use std::error::Error as _;
+
+use crate::support::*;
+
+#[test]
+fn a_refused_connection_fails_at_once_unless_the_client_is_lazy() -> Result<()> {
+    let server = Server::start();
+    server.kill();
+    let error = within(SLACK, || error(Client::connect(server.url())));
+    assert!(error.kind() == Unavailable && error.source().unwrap().to_string().contains("refused"));
+    let lock = Client::builder(server.url()).lazy().build()?.mutex("a");
+    assert_eq!(kind(lock.try_lock()), Unavailable);
+    server.restart();
+    lock.try_lock()?.unlock()
+}
+
+#[test]
+fn timed_calls_end_on_time_against_a_silent_server() {
+    let server = Server::start();
+    let client = Client::builder(server.url())
+        .request_timeout(PATIENCE)
+        .build()
+        .unwrap();
+    server.freeze();
+    let (wait, limit) = (ms(200), ms(200) + SLACK);
+    assert_eq!(
+        within(limit, || kind(client.mutex("a").try_lock_for(wait))),
+        Unavailable
+    );
+    assert_eq!(
+        within(limit, || kind(client.rw_lock("b").try_read_for(wait))),
+        Unavailable
+    );
+    assert_eq!(
+        within(limit, || kind(client.multi(["c", "d"]).try_lock_for(wait))),
+        Unavailable
+    );
+    assert_eq!(
+        within(limit, || kind(
+            client.once("e", limit).wait(wait).run(|_| Ok(""))
+        )),
+        Unavailable
+    );
+}
+
+#[test]
+fn a_drop_is_bounded_on_a_stalled_server_and_renewal_stops() -> Result<()> {
+    let server = Server::start();
+    let client = proxied(&server, |builder| builder.request_timeout(ms(300)));
+    let guard = client
+        .multi((0..20).map(|name| name.to_string()))
+        .lease(secs(600))
+        .lock()?;
+    server.freeze();
+    within(ms(300) + SLACK, || drop(guard));
+    let renewal = server.proxy().on(wire::renew, Action::DropRequest);
+    server.thaw();
+    eventually("the keys to go", || lock_keys(&server).is_empty());
+    assert!(!renewal.has_fired());
+    Ok(())
+}
+
+#[test]
+fn a_black_holed_holder_knows_before_a_rival_enters() -> Result<()> {
+    for direction in [Direction::Both, Direction::Requests, Direction::Replies] {
+        let server = Server::start();
+        let guard = proxied(&server, usual).mutex("a").lease(SHORT).lock()?;
+        server.proxy().black_hole(direction);
+        let successor = rival(&direct(&server).mutex("a"));
+        assert!(!guard.is_held() && successor.fencing_token() > guard.fencing_token());
+        await_end(&guard.watch());
+        server.proxy().heal();
+        assert_eq!(kind(guard.unlock()), Lost);
+        successor.release()?;
+    }
+    Ok(())
+}
+
+#[test]
+fn lock_waits_through_an_outage_for_the_stated_time() -> Result<()> {
+    let server = Server::start();
+    let patient = direct(&server).mutex("a");
+    let hasty = Client::builder(server.url())
+        .outage_timeout(ms(300))
+        .build()?
+        .mutex("a");
+    server.kill();
+    let (started, patient) = (Instant::now(), waiter(&patient));
+    assert_eq!(in_parallel(8, |_| kind(hasty.lock())), [Unavailable; 8]);
+    assert!((ms(300)..ms(300) + SLACK).contains(&started.elapsed()));
+    server.restart();
+    within(SLACK, || patient.join()).map(drop)
+}
+
+#[test]
+fn the_first_call_after_a_restart_works_with_a_pool_of_dead_connections() -> Result<()> {
+    let server = Server::start();
+    let client = direct(&server);
+    in_parallel(8, |name| {
+        (0..20).for_each(|_| drop(client.mutex(name.to_string()).lock().unwrap()))
+    });
+    server.restart();
+    client.mutex("a").try_lock()?.unlock()
+}
+
+#[test]
+fn a_full_server_refuses_new_locks_but_renews_and_releases() -> Result<()> {
+    let server = Server::start();
+    let client = direct(&server);
+    let (guard, reading) = (
+        client.mutex("a").lease(SHORT).lock()?,
+        client.rw_lock("b").lease(SHORT).read()?,
+    );
+    server.query::<()>(&["CONFIG", "SET", "maxmemory", "1"]);
+    fails(client.mutex("c").try_lock(), Unavailable, "memory");
+    fails(client.rw_lock("d").try_read(), Unavailable, "memory");
+    outlasts(&guard.watch(), SHORT * 2);
+    guard.unlock().and(reading.unlock())?;
+    assert!(lock_keys(&server).is_empty());
+    Ok(())
+}
+
+#[test]
+fn a_simulated_outage_outlasts_a_lease_and_then_ends() -> Result<()> {
+    let client = Client::in_memory();
+    let lock = client.mutex("a").lease(ms(100));
+    let (guard, outage) = (lock.lock()?, client.simulator()?.outage());
+    await_end(&guard.watch());
+    let waiter = waiter(&lock).blocked();
+    drop(outage);
+    assert!(waiter.join()? > guard.fencing_token());
+    Ok(())
+}

@@ -1,0 +1,115 @@
+//! Renewal goes on exactly as long as the guard does.
+
+use crate::support::*;
+
+#[test]
+fn timed_out_acquires_racing_drops_leave_no_key_and_no_renewal() {
+    let server = Server::start();
+    let clients = [(); 3].map(|()| direct(&server));
+    let won = in_parallel(6, |index| {
+        let lock = clients[index % 3].mutex("a").lease(SHORT);
+        let wait = || Duration::from_micros(fastrand::u64(..800));
+        (0..500)
+            .filter(|_| lock.try_lock_for(wait()).is_ok())
+            .count()
+    });
+    assert!((1..3000).contains(&won.iter().sum::<usize>()));
+    eventually("the key to go", || !exists(&server, "a"));
+    eventually("a lease with no request", || {
+        let before = server.calls("evalsha");
+        std::thread::sleep(SHORT);
+        server.calls("evalsha") == before
+    });
+    assert!(!exists(&server, "a") && clients.iter().all(|client| client.stats().held == 0));
+}
+
+#[test]
+fn a_lock_taken_again_after_a_delete_is_renewed() -> Result<()> {
+    let server = Server::start();
+    let lock = direct(&server).mutex("a").lease(SHORT);
+    let first = lock.lock()?;
+    server.query::<()>(&["DEL", "a"]);
+    let second = rival(&lock);
+    await_end(&first.watch());
+    fails(first.unlock(), Lost, "key is gone");
+    outlasts(&second.watch(), SHORT * 3);
+    second.release()
+}
+
+#[test]
+fn renewals_that_fail_for_less_than_the_time_left_lose_nothing() -> Result<()> {
+    let server = Server::start();
+    let client = proxied(&server, usual);
+    let guard = client.mutex("a").lease(secs(3)).lock()?;
+    server.proxy().refuse();
+    server.proxy().cut();
+    eventually("renewals to fail", || client.stats().renewals_failed >= 2);
+    server.proxy().on(wire::renew, Action::DropReply);
+    server.proxy().heal();
+    outlasts(&guard.watch(), secs(3));
+    guard.unlock()
+}
+
+#[test]
+fn a_drop_at_the_instant_of_renewal_is_no_loss() -> Result<()> {
+    let server = Server::start();
+    let client = proxied(&server, usual);
+    for action in [Action::HoldRequest, Action::HoldReply] {
+        let guard = client.mutex("a").lease(secs(2)).lock()?;
+        let renewal = server.proxy().on(wire::renew, action);
+        renewal.wait();
+        guard.unlock()?;
+        renewal.release();
+        renewal.wait_for_reply();
+    }
+    // A later renewal on the same worker shows that those replies have been handled.
+    outlasts(&client.mutex("b").lease(SHORT).lock()?.watch(), SHORT);
+    assert!(client.stats().lost == 0 && !exists(&server, "a"));
+    Ok(())
+}
+
+#[test]
+fn two_hundred_waiters_and_a_pool_of_two_starve_no_holder() -> Result<()> {
+    let server = Server::start();
+    let client = Client::builder(server.url()).pool_size(2).build()?;
+    let names = || (0..200).map(|name| name.to_string());
+    let theirs = direct(&server).multi(names()).lock()?;
+    let guard = client.mutex("held").lease(secs(1)).lock()?;
+    let waiters: Vec<_> = names().map(|name| waiter(&client.mutex(name))).collect();
+    outlasts(&guard.watch(), secs(2));
+    guard.unlock().and(theirs.unlock())?;
+    waiters
+        .into_iter()
+        .try_for_each(|waiter| waiter.join().map(drop))
+}
+
+#[test]
+fn a_pool_that_is_stuck_starves_no_renewal() -> Result<()> {
+    let server = Server::start();
+    let client = proxied(&server, |builder| {
+        builder.pool_size(1).request_timeout(PATIENCE)
+    });
+    let guard = client.mutex("held").lease(SHORT).lock()?;
+    let stuck = server.proxy().on(wire::acquire, Action::HoldRequest);
+    let hog = waiter(&client.mutex("other"));
+    stuck.wait();
+    outlasts(&guard.watch(), SHORT * 2);
+    stuck.release();
+    hog.join().map(drop)
+}
+
+#[test]
+fn flushing_scripts_and_killing_connections_mid_hold_changes_nothing() -> Result<()> {
+    let server = Server::start();
+    let guard = direct(&server).mutex("a").lease(SHORT).lock()?;
+    let waiter = waiter(&direct(&server).mutex("a"));
+    await_blocked(&server, 1);
+    server.query::<()>(&["CLIENT", "KILL", "TYPE", "normal"]);
+    server.query::<()>(&["SCRIPT", "FLUSH"]);
+    outlasts(&guard.watch(), SHORT * 2);
+    server.query::<()>(&["SCRIPT", "FLUSH"]);
+    guard.unlock()?;
+    waiter.join()?;
+    assert!(lock_keys(&server).is_empty());
+    Ok(())
+}

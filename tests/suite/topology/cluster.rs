@@ -1,0 +1,80 @@
+use fixture::{Cluster, Setup};
+
+use crate::restrictions::{add_user, as_user, documented_acl, use_everything};
+use crate::support::*;
+
+fn steady() -> Cluster {
+    Cluster::launch(&Setup {
+        failure_timeout: PATIENCE,
+        ..Setup::default()
+    })
+}
+
+#[test]
+fn any_node_or_any_live_seed_leads_to_the_whole_cluster() -> Result<()> {
+    let cluster = steady();
+    let _guard = Client::connect(cluster.url())?
+        .multi(["a", "b", "c", "d"])
+        .lock()?;
+    for url in cluster.node_urls() {
+        assert_eq!(Client::connect(url)?.list("")?.len(), 4);
+    }
+    let frozen = cluster.replica_of("a");
+    frozen.freeze();
+    let url = format!(
+        "{}?node=127.0.0.1:{}",
+        frozen.url(),
+        cluster.primary_of("a").port()
+    );
+    assert!(
+        within(SLACK, || Client::connect(url))?
+            .mutex("b")
+            .is_locked()?
+    );
+    Ok(())
+}
+
+#[test]
+fn the_documented_acl_is_enough() -> Result<()> {
+    let cluster = steady();
+    let rules = [documented_acl(), vec!["+cluster|slots", "+asking"]].concat();
+    cluster
+        .servers()
+        .iter()
+        .for_each(|server| add_user(server, &rules));
+    use_everything(&as_user(Client::builder(cluster.url())))
+}
+
+#[test]
+fn held_and_awaited_locks_survive_a_slot_migration() -> Result<()> {
+    let cluster = steady();
+    let (client, other) = (
+        Client::connect(cluster.url())?,
+        Client::connect(cluster.url())?,
+    );
+    let [kept, moved, stays] = ["{t}kept", "{t}moved", "{t}stays"]
+        .map(|name| client.mutex(name).lease(SHORT).lock().unwrap());
+    let (writing, rw_lock) = (
+        client.rw_lock("{t}rw").lease(SHORT).write()?,
+        other.rw_lock("{t}rw"),
+    );
+    let waiters = ["{t}kept", "{t}moved"].map(|name| waiter(&other.mutex(name)));
+    let reader = task(move || rw_lock.read()?.unlock());
+    await_blocked(cluster.primary_of("t"), 3);
+
+    let migration = cluster.begin_migration("t");
+    ["{t}kept", "{t}moved", "{t}rw"]
+        .into_iter()
+        .for_each(|key| migration.move_key(key));
+    outlasts(&kept.watch(), SHORT * 2);
+    moved.unlock().and(stays.unlock())?;
+    assert!(!migration.source().keys().contains(&"{t}stays".into()));
+    migration.finish();
+
+    outlasts(&kept.watch(), SHORT);
+    waiters[0].stays_blocked_for(ms(10));
+    kept.unlock().and(writing.unlock()).and(reader.join())?;
+    waiters
+        .into_iter()
+        .try_for_each(|waiter| waiter.join().map(drop))
+}

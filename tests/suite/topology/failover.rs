@@ -1,0 +1,87 @@
+//! The death of a primary, with and without replica acknowledgement.
+
+use fixture::{Deployment, Topology};
+
+use super::builder;
+use crate::support::*;
+
+fn a_lock_with_acknowledgement_survives(topology: Topology) -> Result<()> {
+    let deployment = Deployment::start(topology);
+    let client = || builder(&deployment).replica_acks(1).build();
+    let guard = client()?.mutex("a").lease(secs(30)).lock()?;
+    let (other, old) = (client()?.mutex("a"), deployment.server_of("a").unwrap());
+    let waiter = waiter(&other);
+    await_blocked(old, 1);
+
+    old.kill();
+    let new = deployment.wait_for_new_primary("a", old);
+    assert!(exists(new, "a"));
+    deployment.rejoin(old);
+    await_blocked(new, 1);
+    let before = guard.remaining();
+    eventually("a renewal on the new primary", || {
+        guard.remaining() > before
+    });
+
+    let (waiter, token) = (waiter.blocked(), guard.fencing_token());
+    guard.unlock()?;
+    assert!(waiter.join()? > token);
+    Ok(())
+}
+
+#[test]
+fn a_lock_with_acknowledgement_survives_a_sentinel_failover() -> Result<()> {
+    a_lock_with_acknowledgement_survives(Topology::Sentinel)
+}
+
+#[test]
+fn a_lock_with_acknowledgement_survives_a_cluster_failover() -> Result<()> {
+    a_lock_with_acknowledgement_survives(Topology::Cluster)
+}
+
+#[test]
+fn without_acknowledgement_a_failover_loses_the_lock_but_tokens_rise() -> Result<()> {
+    let deployment = Deployment::start(Topology::Sentinel);
+    let (lock, other) = (
+        builder(&deployment).build()?.mutex("a"),
+        builder(&deployment).build()?.mutex("a"),
+    );
+    let old = deployment.server_of("a").unwrap();
+    // The replica is cut off, and cannot log in again.
+    old.query::<()>(&["ACL", "SETUSER", "default", "-psync", "-sync"]);
+    old.query::<()>(&["CLIENT", "KILL", "TYPE", "replica"]);
+    let guard = lock.lease(secs(20)).lock()?;
+    old.kill();
+
+    let successor = rival(&other);
+    assert!(successor.fencing_token() > guard.fencing_token());
+    await_end(&guard.watch());
+    fails(guard.unlock(), Lost, "key is gone");
+    successor.release()
+}
+
+#[test]
+fn an_acquire_that_no_replica_acknowledges_is_undone() -> Result<()> {
+    let server = Server::start();
+    let replica = server.start_replica();
+    let client = Client::builder(server.url())
+        .replica_acks(1)
+        .request_timeout(secs(1))
+        .build()?;
+    let guard = client.mutex("held").lease(secs(2)).lock()?;
+    assert!(exists(&replica, "held"));
+    replica.freeze();
+    fails(
+        client.mutex("a").try_lock(),
+        Unavailable,
+        "0 of the 1 required replicas",
+    );
+    fails(
+        client.rw_lock("b").try_read(),
+        Unavailable,
+        "0 of the 1 required replicas",
+    );
+    assert!(!exists(&server, "a") && !exists(&server, "b"));
+    await_end(&guard.watch());
+    Ok(())
+}

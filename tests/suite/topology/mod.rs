@@ -1,0 +1,21 @@
+//! What is particular to each kind of deployment.
+
+mod cluster;
+mod failover;
+mod sentinel;
+mod shards;
+#[cfg(feature = "tls")]
+mod tls;
+
+use fixture::Deployment;
+
+use crate::support::*;
+
+pub fn builder(deployment: &Deployment) -> ClientBuilder {
+    let builder = Client::builder(deployment.url());
+    #[cfg(feature = "tls")]
+    if let Some(tls) = deployment.tls() {
+        return builder.tls(leasehold::Tls::new().ca(tls.ca_pem()));
+    }
+    builder
+}
