@@ -76,6 +76,17 @@ impl Servers {
         self.router.primaries(deadline)
     }
 
+    #[cfg(feature = "cli")]
+    pub(crate) fn info(&self, timeout: Duration) -> Result<Vec<(String, Result<String>)>> {
+        let ask = |server: &Arc<Server>| {
+            let reply = server.ask(redis::cmd("INFO"), Instant::now() + timeout);
+            let text = |reply| redis::from_redis_value_ref(&reply).map_err(|_| unexpected(&reply));
+            (server.address.to_string(), reply.and_then(text))
+        };
+        let primaries = self.primaries(Instant::now() + timeout)?;
+        Ok(primaries.iter().map(ask).collect())
+    }
+
     /// A number for the key's server. This never blocks.
     pub(crate) fn server_id(&self, key: &str) -> u64 {
         self.router.cached(key).map_or(0, |server| server.id)

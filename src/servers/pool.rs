@@ -5,6 +5,7 @@
 
 use std::convert::Infallible;
 use std::sync::Arc;
+use std::time::Duration;
 
 use scheduled_thread_pool::{OnPoolDropBehavior, ScheduledThreadPool};
 
@@ -52,6 +53,11 @@ impl Pools {
             .on_drop_behavior(OnPoolDropBehavior::DiscardPendingScheduled)
             .build();
         Self(Arc::new(threads))
+    }
+
+    /// Has the housekeeping thread run a job that does not block, again and again.
+    pub(super) fn every(&self, interval: Duration, job: impl FnMut() + Send + 'static) {
+        self.0.execute_with_fixed_delay(interval, interval, job);
     }
 
     /// `size` must not be zero. r2d2 closes connections that have been idle for ten minutes.

@@ -19,6 +19,7 @@ use crate::{Error, Result};
 const SURVEY_PAUSE: Duration = Duration::from_millis(50);
 
 /// A primary that was failed over by hand accepts writes for seconds, so only asking finds it out.
+/// An idle client asks too, or its next request would go to the old one.
 const SENTINEL_REFRESH: Duration = Duration::from_secs(1);
 
 /// How many cluster nodes one survey asks.
@@ -66,7 +67,7 @@ impl Router {
             Topology::Sharded => Routes::Shards(seeds.iter().map(named).collect()),
             Topology::Direct | Topology::Sentinel { .. } => Routes::Unknown,
         };
-        Arc::new(Self {
+        let router = Arc::new(Self {
             topology,
             seeds,
             dialer,
@@ -81,7 +82,15 @@ impl Router {
                 outcome: Ok(()),
             }),
             surveyed: Condvar::new(),
-        })
+        });
+        if let Topology::Sentinel { .. } = router.topology {
+            let weak = Arc::downgrade(&router);
+            router.pooling.pools.every(SENTINEL_REFRESH, move || {
+                let in_use = |router: &Arc<Self>| router.cached("").is_some();
+                weak.upgrade().filter(in_use).inspect(Self::doubt);
+            });
+        }
+        router
     }
 
     /// The key's server as far as is known. This never blocks.
@@ -98,15 +107,6 @@ impl Router {
     }
 
     pub(super) fn route(self: &Arc<Self>, key: &str, deadline: Instant) -> Result<Arc<Server>> {
-        if matches!(self.topology, Topology::Sentinel { .. }) {
-            let mut survey = self.survey.lock();
-            if survey
-                .ended
-                .is_some_and(|ended| ended.elapsed() > SENTINEL_REFRESH)
-            {
-                self.start_survey(&mut survey);
-            }
-        }
         if let Some(server) = self.cached(key) {
             return Ok(server);
         }

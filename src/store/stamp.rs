@@ -100,9 +100,13 @@ pub(crate) struct Stamp {
 }
 
 impl Stamp {
-    /// Finds a stamp in a stored value, bare or wrapped in JSON.
+    /// Finds a stamp in a stored value: bare, after a number, or in its own field of a JSON object.
     pub(crate) fn find(value: &str) -> Option<Self> {
-        let (_, rest) = value.split_once(MARKER)?;
+        let (before, rest) = value.split_once(MARKER)?;
+        let in_json = before.replace('\\', "").ends_with(r#""leasehold":""#);
+        if !in_json && !before.trim_end().bytes().all(|byte| byte.is_ascii_digit()) {
+            return None;
+        }
         let fields = rest.split(['"', '\\']).next()?;
         let field = |name: &str| {
             fields

@@ -59,7 +59,7 @@ pub fn use_everything(builder: &ClientBuilder) -> Result<()> {
 }
 
 #[test]
-fn the_documented_acl_is_enough_and_nothing_in_it_is_refused() -> Result<()> {
+fn the_documented_acl_is_enough() -> Result<()> {
     let server = Server::start();
     add_user(&server, &documented_acl());
     server.query::<()>(&["ACL", "SETUSER", "default", "off"]);

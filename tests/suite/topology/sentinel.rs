@@ -40,6 +40,8 @@ fn holders_and_waiters_leave_a_demoted_primary() -> Result<()> {
     sentinel.sentinels()[0].query::<()>(&["SENTINEL", "FAILOVER", Sentinel::MASTER]);
     let new = sentinel.wait_for_new_primary(old);
     await_blocked(new, 1);
+    // The holder sends nothing meanwhile, and the old primary still takes writes.
+    outlasts(&guard.watch(), secs(1) + SLACK);
     guard.unlock()?;
     within(SLACK, || waiter.join()).map(drop)
 }
