@@ -190,6 +190,18 @@ impl ClientBuilder {
         self
     }
 
+    /// Each primary's address and its reply to INFO. This serves `leasehold doctor`, and is no part
+    /// of the API.
+    #[cfg(feature = "cli")]
+    #[doc(hidden)]
+    pub fn info_of_primaries(self) -> Result<Vec<(String, Result<String>)>> {
+        let Backend::Url(url) = &self.backend else {
+            return Ok(Vec::new());
+        };
+        let timeout = self.holding.request_timeout;
+        Servers::new(Endpoint::parse(url)?, self.servers, timeout)?.info(timeout)
+    }
+
     /// Checks the settings and, unless [`lazy`](Self::lazy), connects.
     pub fn build(self) -> Result<Client> {
         let timeout = self.holding.request_timeout;

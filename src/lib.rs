@@ -71,8 +71,10 @@
 mod builder;
 mod cancel;
 mod client;
+mod default;
 mod error;
 mod holding;
+mod naming;
 mod observe;
 mod primitives;
 mod protocol;
@@ -84,6 +86,10 @@ pub use builder::ClientBuilder;
 pub use cancel::Cancel;
 pub use client::Client;
 pub use error::{Error, ErrorKind, Result};
+#[cfg(feature = "macros")]
+#[doc = include_str!("locked.md")]
+pub use leasehold_macros::locked;
+pub use naming::LockName;
 pub use observe::{Event, EventKind, Stats};
 pub use primitives::guard::Guard;
 pub use primitives::lease::Lease;

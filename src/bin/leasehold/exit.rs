@@ -1,0 +1,70 @@
+//! Exit codes, after sysexits(3), and the failures that lead to them.
+
+use std::io::{self, Write};
+
+use leasehold::ErrorKind;
+
+pub const USAGE: u8 = 64;
+pub const UNREACHABLE: u8 = 69;
+pub const SYSTEM: u8 = 71;
+pub const BUSY: u8 = 75;
+pub const LOST: u8 = 76;
+pub const DENIED: u8 = 77;
+
+pub const HELP: &str = "Exit codes:
+   64  a bad argument, URL or name      76  the lock was lost
+   69  Redis cannot be reached          77  credentials or ACL refused
+   71  a system call failed            126  the command cannot be run
+   75  the lock is busy (see -E)       127  the command was not found
+Otherwise `run` exits as its command did, or with 128 + the signal that ended it.
+`doctor` exits with 1 if something must be changed.";
+
+pub struct Failure {
+    pub code: u8,
+    pub message: String,
+}
+
+impl Failure {
+    pub fn new(code: u8, message: impl Into<String>) -> Self {
+        let message = message.into();
+        Self { code, message }
+    }
+
+    pub fn report(self) -> u8 {
+        say(&self.message);
+        self.code
+    }
+}
+
+/// Writes to standard error. If that is closed there is nobody to tell.
+pub fn say(message: &str) {
+    let _ = writeln!(io::stderr(), "leasehold: {message}");
+}
+
+impl From<leasehold::Error> for Failure {
+    fn from(error: leasehold::Error) -> Self {
+        let code = match error.kind() {
+            ErrorKind::Busy => BUSY,
+            ErrorKind::Lost => LOST,
+            ErrorKind::Unavailable => UNREACHABLE,
+            ErrorKind::Denied => DENIED,
+            _ => USAGE,
+        };
+        Self::new(code, error.to_string())
+    }
+}
+
+impl From<io::Error> for Failure {
+    fn from(error: io::Error) -> Self {
+        Self::new(SYSTEM, error.to_string())
+    }
+}
+
+/// Prints lines, and stops quietly when the reader has gone, as `head` does.
+pub fn print(lines: impl IntoIterator<Item = String>) -> io::Result<()> {
+    let mut out = io::stdout().lock();
+    match (lines.into_iter()).try_for_each(|line| writeln!(out, "{line}")) {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+        other => other,
+    }
+}
