@@ -47,7 +47,10 @@ impl LockName {
     /// function's own name are taken from it.
     #[doc(hidden)]
     pub fn of_function(module: &str, item: &str) -> Self {
-        let local = item.replace(&format!("{module}::"), "").replace('\'', "");
+        let item = (["'_, ", "<'_>", "'_ "].iter())
+            .fold(item.to_owned(), |item, lifetime| item.replace(lifetime, ""));
+        let paths = item.split_inclusive(|c: char| !c.is_alphanumeric() && !"_:".contains(c));
+        let local: String = paths.map(|path| shorten(path, module)).collect();
         let mut segments = split_outside_brackets(&local, "::");
         segments.pop();
         segments.retain(|segment| *segment != "{{closure}}");
@@ -65,6 +68,16 @@ impl LockName {
         });
         let path: Vec<_> = [module.into()].into_iter().chain(segments).collect();
         Self(path.join("::"))
+    }
+}
+
+/// The standard library moves its types between private modules, so their paths are left out.
+fn shorten<'a>(path: &'a str, module: &str) -> &'a str {
+    match path.split_once("::") {
+        Some(("std" | "core" | "alloc", rest)) => rest.rsplit("::").next().unwrap_or(rest),
+        _ => (path.strip_prefix(module))
+            .and_then(|rest| rest.strip_prefix("::"))
+            .unwrap_or(path),
     }
 }
 

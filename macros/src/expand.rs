@@ -1,7 +1,7 @@
 //! The locked function: `client.mutex(name).lock()?.run(|guard| body)`, and its variations.
 
 use proc_macro2::{Span, TokenStream};
-use quote::{ToTokens, quote};
+use quote::{ToTokens, quote, quote_spanned};
 use syn::{Error, Expr, Ident, ItemFn, Result, parse_quote};
 
 use crate::options::{Options, text};
@@ -17,10 +17,11 @@ pub fn function(options: &Options, mut function: ItemFn) -> Result<TokenStream> 
         Some(other) => return Err(Error::new_spanned(other, "write a name: `guard = guard`")),
     };
     let acquired = Ident::new("acquired", Span::mixed_site());
-    let skip = options.has("skip_if_busy").then(|| {
+    let skip = options.span("skip_if_busy").map(|span| {
+        let skipped = quote_spanned!(span=> ::core::option::Option::None);
         quote! {
             if #acquired.as_ref().is_err_and(::leasehold::Error::is_busy) {
-                return ::core::result::Result::Ok(::core::option::Option::None);
+                return ::core::result::Result::Ok(#skipped);
             }
         }
     });

@@ -115,7 +115,7 @@ impl Options {
         Ok(())
     }
 
-    fn span(&self, name: &str) -> Option<Span> {
+    pub fn span(&self, name: &str) -> Option<Span> {
         let (given, _) = self.0.iter().find(|(given, _)| given == name)?;
         Some(given.span())
     }

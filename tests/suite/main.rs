@@ -1,8 +1,12 @@
 //! The integration tests: one module per topic, all against real servers that they start themselves.
 
 mod behaviour;
+#[cfg(all(unix, feature = "cli"))]
+mod cli;
 mod input;
 mod leaks;
+#[cfg(feature = "macros")]
+mod locked;
 mod lost_messages;
 mod outage;
 mod ownership;

@@ -84,8 +84,8 @@ fn a_release_wakes_one_waiter_and_threads_share_one_place() -> Result<()> {
     let guard = direct(&server).mutex("a").lock()?;
     let locks = [(); 3].map(|()| direct(&server).mutex("a"));
     let (send, leases) = crossbeam_channel::unbounded();
-    for lock in locks.iter().cycle().take(12).cloned() {
-        let send = send.clone();
+    for index in 0..12 {
+        let (lock, send) = (locks[index % 3].clone(), send.clone());
         task(move || send.send(lock.lock().map(Guard::leave_to_expire)));
     }
     await_blocked(&server, 3);
