@@ -3,6 +3,7 @@
 mod behaviour;
 #[cfg(all(unix, feature = "cli"))]
 mod cli;
+mod examples;
 mod input;
 mod leaks;
 #[cfg(feature = "macros")]

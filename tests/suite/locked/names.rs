@@ -148,8 +148,8 @@ fn the_default_name_is_module_type_and_function() -> Result<()> {
             (Cache::<u8>(PhantomData).run(), "Cache<u8>::run"),
             (Cache::<u16>(PhantomData).run(), "Cache<u16>::run"),
             (String::new().run(), "String::run"),
-            (Dogs.run(), "apart::Dogs::run"),
-            (Dogs::walk(), "apart::Dogs::walk"),
+            (Dogs.run(), "apart::suite::locked::names::Dogs::run"),
+            (Dogs::walk(), "apart::suite::locked::names::Dogs::walk"),
         ];
         let (got, expected): (Vec<_>, Vec<_>) = (names.into_iter())
             .map(|(got, end)| {
