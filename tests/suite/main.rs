@@ -11,6 +11,7 @@ mod locked;
 mod lost_messages;
 mod outage;
 mod ownership;
+mod peers;
 mod processes;
 mod properties;
 mod renewal;

@@ -5,6 +5,7 @@ use std::{env, io};
 
 use fixture::Child;
 use fixture::redis::{self, Commands};
+use leasehold::Format;
 
 use super::process::{is_inside, this_binary};
 use super::*;
@@ -36,7 +37,7 @@ fn obeys() {
 }
 
 fn serve(url: &str) -> Result<()> {
-    let client = Client::connect(url)?;
+    let mut client = Client::connect(url)?;
     let mut held: Vec<Box<dyn Any>> = Vec::new();
     println!("ready");
     for line in io::stdin().lines().map(Result::unwrap) {
@@ -52,6 +53,7 @@ fn serve(url: &str) -> Result<()> {
             "lock" => held.push(Box::new(
                 client.mutex(words[1]).lease(ms(number(2))).lock()?,
             )),
+            "format" => client = Client::builder(url).format(format(words[1])).build()?,
             "read" => held.push(Box::new(rw_lock().read()?)),
             "write" => held.push(Box::new(rw_lock().write()?)),
             "permit" => held.push(Box::new(permits().acquire()?)),
@@ -66,6 +68,14 @@ fn serve(url: &str) -> Result<()> {
         println!("done");
     }
     Ok(())
+}
+
+fn format(name: &str) -> Format {
+    use Format::*;
+    [Plain, OwnerJson, QuotedOwnerJson, Redisson, Timestamp]
+        .into_iter()
+        .find(|format| format!("{format:?}") == name)
+        .unwrap()
 }
 
 /// Increments a counter that only the lock protects, and records each token.
