@@ -1,0 +1,162 @@
+//! The faults, and how each is injected and undone.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+use std::{fs, thread};
+
+use clap::ValueEnum;
+use fastrand::Rng;
+use fixture::{Action, Deployment, Direction, Proxy, Server};
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+
+use crate::Target;
+use crate::fleet::{Journal, Worker};
+use crate::history::ms;
+use crate::workload::HOT;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, ValueEnum, Serialize, Deserialize)]
+pub enum Fault {
+    KillHolder,
+    KillWaiter,
+    FreezeHolder,
+    FreezeWaiter,
+    DelayRequests,
+    DelayReplies,
+    LateRequest,
+    DropRequest,
+    DropReply,
+    CutRequest,
+    CutReply,
+    BlackHoleRequests,
+    BlackHoleReplies,
+    BlackHole,
+    ScriptFlush,
+    ClientKill,
+    OutOfMemory,
+    Restart,
+    RestartEmpty,
+    Failover,
+    Migration,
+}
+
+impl Fault {
+    pub fn hits_a_worker(self) -> bool {
+        self <= Self::FreezeWaiter
+    }
+
+    pub fn applies_to(self, target: Target) -> bool {
+        let replicated = !matches!(target, Target::Single | Target::Tls | Target::Shards);
+        match self {
+            Self::Restart | Self::RestartEmpty => !replicated,
+            Self::Failover => replicated,
+            Self::Migration => matches!(target, Target::Cluster | Target::ClusterAcks),
+            _ => true,
+        }
+    }
+
+    /// Whether the server may forget what it acknowledged.
+    pub fn loses_data(self, target: Target) -> bool {
+        self == Self::RestartEmpty || (self == Self::Failover && !target.has_acks())
+    }
+}
+
+/// Mostly a moment, and often longer than a lease.
+fn length(rng: &mut Rng) -> Duration {
+    ms(if rng.u8(..3) == 0 {
+        rng.u64(1000..1500)
+    } else {
+        rng.u64(20..400)
+    })
+}
+
+pub fn hit_worker(
+    fault: Fault,
+    rng: &mut Rng,
+    workers: &mut [Worker],
+    journal: &Arc<Mutex<Journal>>,
+) {
+    let (count, first, length) = (workers.len(), rng.usize(..workers.len()), length(rng));
+    let wants_holder = matches!(fault, Fault::KillHolder | Fault::FreezeHolder);
+    let holders: Vec<_> = journal.lock().holding.iter().map(|id| id.0).collect();
+    // If no worker is in the wanted state at this moment, any will do.
+    let index = (first..first + count)
+        .map(|index| index % count)
+        .find(|&index| holders.contains(&workers[index].brief.worker) == wants_holder);
+    let victim = &mut workers[index.unwrap_or(first)];
+    if matches!(fault, Fault::KillHolder | Fault::KillWaiter) {
+        return victim.replace(victim.brief.worker + count as u32, journal);
+    }
+    victim.process.freeze();
+    thread::sleep(length);
+    victim.process.thaw();
+}
+
+pub fn hit_servers(fault: Fault, rng: &mut Rng, deployment: &Deployment) {
+    let (key, length) = (HOT[rng.usize(..HOT.len())], length(rng));
+    let any = &deployment.servers()[rng.usize(..deployment.servers().len())];
+    let server = deployment.server_of(key).unwrap_or(any);
+    let proxy = server.proxy();
+    let delay = ms(rng.u64(20..300));
+    let for_a_while = |begin: &dyn Fn()| {
+        begin();
+        thread::sleep(length);
+        proxy.heal();
+    };
+    match fault {
+        Fault::DelayRequests => for_a_while(&|| proxy.delay(Direction::Requests, delay)),
+        Fault::DelayReplies => for_a_while(&|| proxy.delay(Direction::Replies, delay)),
+        Fault::BlackHoleRequests => for_a_while(&|| proxy.black_hole(Direction::Requests)),
+        Fault::BlackHoleReplies => for_a_while(&|| proxy.black_hole(Direction::Replies)),
+        Fault::BlackHole => for_a_while(&|| proxy.black_hole(Direction::Both)),
+        Fault::LateRequest => trap(proxy, Action::HoldRequest, length),
+        Fault::DropRequest => trap(proxy, Action::DropRequest, Duration::ZERO),
+        Fault::DropReply => trap(proxy, Action::DropReply, Duration::ZERO),
+        Fault::CutRequest => trap(proxy, Action::CutBeforeRequest, Duration::ZERO),
+        Fault::CutReply => trap(proxy, Action::CutAfterRequest, Duration::ZERO),
+        Fault::ScriptFlush => server.query(&["SCRIPT", "FLUSH"]),
+        Fault::ClientKill => server.query(&["CLIENT", "KILL", "TYPE", "normal"]),
+        Fault::OutOfMemory => {
+            server.query::<()>(&["CONFIG", "SET", "maxmemory", "1"]);
+            thread::sleep(length);
+            server.query(&["CONFIG", "SET", "maxmemory", "0"])
+        }
+        Fault::Restart => server.restart(),
+        Fault::RestartEmpty => restart_empty(server),
+        Fault::Failover => {
+            deployment.wait_until_settled();
+            let server = deployment.server_of(key).unwrap();
+            server.kill();
+            deployment.wait_for_new_primary(key, server);
+            deployment.rejoin(server);
+        }
+        Fault::Migration => {
+            let Deployment::Cluster(cluster) = deployment else {
+                unreachable!()
+            };
+            let migration = cluster.begin_migration(key);
+            thread::sleep(length / 2);
+            migration.move_key(key);
+            thread::sleep(length / 2);
+            migration.finish();
+        }
+        _ => unreachable!("{fault:?} hits a worker"),
+    }
+}
+
+/// Catches the next few requests, and lets go of any that it holds after `length`.
+fn trap(proxy: &Proxy, action: Action, length: Duration) {
+    let traps = [(); 4].map(|()| proxy.on(|_| true, action));
+    thread::sleep(length + ms(20));
+    traps.iter().for_each(|trap| trap.release());
+}
+
+fn restart_empty(server: &Server) {
+    let (_, dir): (String, String) = server.query(&["CONFIG", "GET", "dir"]);
+    server.kill();
+    // Redis 6.2 keeps a file, and later versions a directory.
+    let _ = fs::remove_file(PathBuf::from(&dir).join("appendonly.aof"));
+    let _ = fs::remove_dir_all(PathBuf::from(&dir).join("appendonlydir"));
+    server.restart();
+}

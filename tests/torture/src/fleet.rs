@@ -1,0 +1,86 @@
+//! The worker processes, and the history that they write.
+
+use std::collections::{HashMap, HashSet};
+use std::env;
+use std::process::Command;
+use std::sync::Arc;
+use std::thread::{self, JoinHandle};
+
+use fixture::Child;
+use parking_lot::Mutex;
+
+use crate::history::{Event, HoldId, Time};
+use crate::worker::{BRIEF, Brief};
+use crate::workload::HOT;
+
+#[derive(Default)]
+pub struct Journal {
+    pub events: Vec<Event>,
+    pub acquisitions: u64,
+    /// The holds on hot names that have not ended.
+    pub holding: HashSet<HoldId>,
+    /// When each worker last entered each hot name.
+    pub served: HashMap<(u32, String), Time>,
+}
+
+impl Journal {
+    pub fn record(&mut self, event: Event) {
+        match &event {
+            Event::Entered(hold) => {
+                self.acquisitions += 1;
+                if HOT.contains(&hold.name.as_str()) && hold.until > hold.entered {
+                    self.holding.insert(hold.id);
+                    self.served
+                        .insert((hold.id.0, hold.name.clone()), hold.entered);
+                }
+            }
+            Event::Left { id, .. } => drop(self.holding.remove(id)),
+            _ => {}
+        }
+        self.events.push(event);
+    }
+}
+
+pub struct Worker {
+    pub brief: Brief,
+    pub process: Child,
+    reader: JoinHandle<()>,
+}
+
+impl Worker {
+    pub fn start(brief: Brief, journal: &Arc<Mutex<Journal>>) -> Self {
+        let mut command = Command::new(env::current_exe().unwrap());
+        let process = Child::spawn(command.env(BRIEF, serde_json::to_string(&brief).unwrap()));
+        let (lines, journal) = (process.lines().clone(), journal.clone());
+        let reader = thread::spawn(move || {
+            for line in lines {
+                journal.lock().record(serde_json::from_str(&line).unwrap());
+            }
+        });
+        Self {
+            brief,
+            process,
+            reader,
+        }
+    }
+
+    pub fn finish(self, journal: &Mutex<Journal>) {
+        let status = self.process.wait();
+        self.reader.join().unwrap();
+        if !status.success() {
+            let what = format!("worker {} ended with {status}", self.brief.worker);
+            journal.lock().record(Event::Surprise(what));
+        }
+    }
+
+    /// Sends SIGKILL, and starts another worker with the same settings.
+    pub fn replace(&mut self, by_number: u32, journal: &Arc<Mutex<Journal>>) {
+        self.process.kill();
+        let brief = Brief {
+            worker: by_number,
+            ..self.brief.clone()
+        };
+        let old = std::mem::replace(self, Self::start(brief, journal));
+        old.reader.join().unwrap();
+    }
+}

@@ -1,0 +1,112 @@
+//! What a run records. Every time is read from one clock, which all processes share.
+
+use std::io::{self, Write};
+use std::time::Duration;
+
+use rustix::time::{ClockId, clock_gettime};
+use serde::{Deserialize, Serialize};
+
+use crate::faults::Fault;
+use crate::usage::Usage;
+
+/// Time since the machine started.
+pub type Time = Duration;
+
+pub fn now() -> Time {
+    clock_gettime(ClockId::Monotonic).try_into().unwrap()
+}
+
+pub const fn ms(millis: u64) -> Duration {
+    Duration::from_millis(millis)
+}
+
+/// A worker, counted from the start of the run, and one of its threads.
+pub type Owner = (u32, u32);
+
+/// A worker, and its count of holds.
+pub type HoldId = (u32, u64);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Mode {
+    Mutex,
+    /// A mutex that was taken by a multi-lock.
+    Multi,
+    Read,
+    Write,
+    Permits {
+        count: u32,
+        total: u32,
+    },
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Hold {
+    pub id: HoldId,
+    pub owner: Owner,
+    pub name: String,
+    pub mode: Mode,
+    pub token: u64,
+    pub asked: Time,
+    pub entered: Time,
+    /// The lock promised that it is valid until then, which stands if its worker is killed.
+    pub until: Time,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Event {
+    Entered(Hold),
+    /// Written before the release, so that a hold with no such record was never released.
+    Left {
+        id: HoldId,
+        until: Time,
+    },
+    /// A call that had to return within `limit`, its grace included.
+    Call {
+        worker: u32,
+        from: Time,
+        to: Time,
+        limit: Duration,
+    },
+    /// A worker did not run, as it was frozen or the machine was busy.
+    Pause {
+        worker: u32,
+        from: Time,
+        to: Time,
+    },
+    /// An error or answer that no fault explains.
+    Surprise(String),
+    /// `loses_data` marks the faults under which exclusion is not promised.
+    Fault {
+        kind: Fault,
+        from: Time,
+        to: Time,
+        loses_data: bool,
+    },
+    /// The faults have stopped, and each of these workers must get each of these names.
+    Calm {
+        at: Time,
+        workers: Vec<u32>,
+        names: Vec<String>,
+    },
+    /// What a worker used before its client existed, while it was idle, and once it was dropped.
+    Usage {
+        base: Usage,
+        idle: Usage,
+        end: Usage,
+    },
+    /// A lock key, or a key with no expiry, once all workers have stopped.
+    Leftover(String),
+    /// Increments that the resource accepted and that are missing from its counters.
+    LostUpdates {
+        fenced: u64,
+        unfenced: u64,
+    },
+}
+
+impl Event {
+    /// Sends it from a worker to the rig, in one write.
+    pub fn emit(&self) {
+        let line = serde_json::to_string(self).unwrap() + "\n";
+        io::stdout().write_all(line.as_bytes()).unwrap();
+    }
+}

@@ -1,0 +1,96 @@
+//! Runs worker processes against real servers through faults, and checks what they recorded.
+
+mod broken;
+mod checker;
+mod faults;
+mod fleet;
+mod history;
+mod report;
+mod resource;
+mod rig;
+mod usage;
+mod worker;
+mod workload;
+
+use std::env;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::{Parser, ValueEnum};
+use serde::{Deserialize, Serialize};
+
+use broken::Flaw;
+use faults::Fault;
+
+/// Runs workers through faults and checks their history. Exits with 1 on a violation.
+#[derive(Parser)]
+struct Args {
+    /// Decides the faults and each worker's operations, though not how they interleave.
+    #[arg(long, default_value_t = 1)]
+    seed: u64,
+    /// How long to inject faults on each topology.
+    #[arg(long, default_value_t = 20)]
+    seconds: u64,
+    /// The topologies to run on, one after another. All by default.
+    #[arg(long, value_delimiter = ',')]
+    topology: Vec<Target>,
+    /// Inject only these faults.
+    #[arg(long, value_delimiter = ',')]
+    faults: Vec<Fault>,
+    /// Run a hand-written lock with this flaw in place of leasehold, on the single topology.
+    #[arg(long, conflicts_with = "topology")]
+    flaw: Option<Flaw>,
+    /// Where the history of a failed run is kept.
+    #[arg(long, default_value = "target/torture")]
+    keep: PathBuf,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum, Serialize, Deserialize)]
+enum Target {
+    Single,
+    Tls,
+    Sentinel,
+    /// Sentinel, with replica acknowledgement.
+    SentinelAcks,
+    Cluster,
+    /// Cluster, with replica acknowledgement.
+    ClusterAcks,
+    Shards,
+}
+
+impl Target {
+    fn has_acks(self) -> bool {
+        matches!(self, Self::SentinelAcks | Self::ClusterAcks)
+    }
+}
+
+/// A value as it is written on the command line.
+fn spelling(value: &impl ValueEnum) -> String {
+    value.to_possible_value().unwrap().get_name().into()
+}
+
+fn main() -> ExitCode {
+    if let Ok(brief) = env::var(worker::BRIEF) {
+        worker::main(&serde_json::from_str(&brief).unwrap());
+        return ExitCode::SUCCESS;
+    }
+    let args = Args::parse();
+    let targets = match (&args.topology[..], args.flaw) {
+        (_, Some(_)) => &[Target::Single],
+        ([], _) => Target::value_variants(),
+        (chosen, _) => chosen,
+    };
+    let mut table = report::Table::default();
+    let mut passed = true;
+    for &target in targets {
+        let history = rig::run(&args, target);
+        let verdict = checker::check(&history);
+        if !verdict.violations.is_empty() {
+            report::keep_failure(&args, target, &history, &verdict);
+            passed = false;
+        }
+        table.add(target, &history, &verdict);
+    }
+    print!("{table}");
+    ExitCode::from(u8::from(!passed))
+}

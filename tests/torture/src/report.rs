@@ -1,0 +1,123 @@
+//! The table of results, and the record of a failure.
+
+use std::collections::BTreeMap;
+use std::{fmt, fs};
+
+use clap::ValueEnum;
+
+use crate::checker::{Rule, Verdict};
+use crate::faults::Fault;
+use crate::history::{Event, Mode};
+use crate::{Args, Target, spelling};
+
+/// A column for each topology.
+#[derive(Default)]
+pub struct Table {
+    targets: Vec<Target>,
+    rows: Vec<(String, Vec<u64>)>,
+}
+
+const RESUMED: &str = "resumed after, ms";
+
+impl Table {
+    pub fn add(&mut self, target: Target, history: &[Event], verdict: &Verdict) {
+        let (mut holds, mut calls, mut faults) = ([0; 5], 0, BTreeMap::new());
+        for event in history {
+            match event {
+                Event::Entered(hold) => match hold.mode {
+                    Mode::Mutex => holds[0] += 1,
+                    Mode::Multi => holds[1] += 1,
+                    Mode::Read => holds[2] += 1,
+                    Mode::Write => holds[3] += 1,
+                    Mode::Permits { .. } => holds[4] += 1,
+                },
+                Event::Call { .. } => calls += 1,
+                Event::Fault { kind, .. } => *faults.entry(*kind).or_default() += 1,
+                _ => {}
+            }
+        }
+        let mut column = Vec::new();
+        let mut row = |label: &str, count: u64| column.push((label.to_owned(), count));
+        row("acquisitions", holds.iter().sum());
+        for (mode, count) in ["mutex", "multi-lock", "read", "write", "permits"]
+            .iter()
+            .zip(holds)
+        {
+            row(&format!("  {mode}"), count);
+        }
+        row("timed calls", calls);
+        row("faults", faults.values().sum());
+        for kind in Fault::value_variants() {
+            row(
+                &format!("  {}", spelling(kind)),
+                faults.get(kind).copied().unwrap_or(0),
+            );
+        }
+        row("overlaps after data loss", verdict.excused_overlaps);
+        row("unfenced updates lost", verdict.unfenced_losses);
+        row(RESUMED, verdict.resumed_after.as_millis() as u64);
+        row("violations", verdict.violations.len() as u64);
+        for rule in Rule::value_variants() {
+            let broken = verdict
+                .violations
+                .iter()
+                .filter(|(broken, _)| broken == rule);
+            row(&format!("  {}", spelling(rule)), broken.count() as u64);
+        }
+
+        self.targets.push(target);
+        self.rows.resize(column.len(), Default::default());
+        for (row, (label, count)) in self.rows.iter_mut().zip(column) {
+            row.0 = label;
+            row.1.push(count);
+        }
+    }
+}
+
+impl fmt::Display for Table {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut line = |label: &str, cells: Vec<String>| {
+            write!(f, "{label:24}")?;
+            cells.iter().try_for_each(|cell| write!(f, "{cell:>14}"))?;
+            writeln!(f)
+        };
+        line(
+            "",
+            self.targets
+                .iter()
+                .map(spelling)
+                .chain(["all".into()])
+                .collect(),
+        )?;
+        for (label, counts) in &self.rows {
+            let all = match label.as_str() {
+                RESUMED => counts.iter().copied().max().unwrap_or(0),
+                _ => counts.iter().sum(),
+            };
+            line(
+                label,
+                counts.iter().chain([&all]).map(u64::to_string).collect(),
+            )?;
+        }
+        Ok(())
+    }
+}
+
+pub fn keep_failure(args: &Args, target: Target, history: &[Event], verdict: &Verdict) {
+    for (rule, detail) in verdict.violations.iter().take(10) {
+        eprintln!("{}: {detail}", spelling(rule));
+    }
+    let path = args
+        .keep
+        .join(format!("{}-seed-{}.jsonl", spelling(&target), args.seed));
+    let lines = history
+        .iter()
+        .map(|event| serde_json::to_string(event).unwrap() + "\n");
+    fs::create_dir_all(&args.keep).unwrap();
+    fs::write(&path, lines.collect::<String>()).unwrap();
+    eprintln!(
+        "seed {} failed; its history is in {}",
+        args.seed,
+        path.display()
+    );
+}

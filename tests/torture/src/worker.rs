@@ -1,0 +1,177 @@
+//! A worker process: its threads, and how they record what they do.
+
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
+use std::{io, thread};
+
+use leasehold::{Client, Tls};
+use serde::{Deserialize, Serialize};
+
+use crate::broken::{self, Flaw};
+use crate::history::{Event, Hold, HoldId, Mode, Owner, Time, ms, now};
+use crate::resource::Resource;
+use crate::usage::Usage;
+use crate::workload::{self, REQUEST_TIMEOUT};
+
+/// The environment variable that makes this program a worker.
+pub const BRIEF: &str = "TORTURE_WORKER";
+
+const THREADS: u32 = 6;
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Brief {
+    pub worker: u32,
+    pub seed: u64,
+    pub url: String,
+    pub ca: Option<String>,
+    pub acks: bool,
+    pub resource: String,
+    pub flaw: Option<Flaw>,
+}
+
+/// Works until a line arrives on standard input.
+pub fn main(brief: &Brief) {
+    let worker = brief.worker;
+    thread::spawn(move || record_pauses(worker));
+    let base = Usage::now();
+    let client = connect(brief);
+    let stop = AtomicBool::new(false);
+    thread::scope(|scope| {
+        for index in 0..THREADS {
+            let (client, stop) = (&client, &stop);
+            scope.spawn(move || {
+                let mut actor = Actor {
+                    owner: (worker, index),
+                    rng: fastrand::Rng::with_seed(
+                        brief.seed << 24 | u64::from(worker << 4 | index),
+                    ),
+                    resource: Resource::connect(&brief.resource),
+                };
+                while !stop.load(Relaxed) {
+                    match brief.flaw {
+                        Some(flaw) => broken::operate(&mut actor, &brief.url, flaw),
+                        None => workload::operate(&mut actor, client),
+                    }
+                }
+            });
+        }
+        io::stdin().lines().next();
+        stop.store(true, Relaxed);
+    });
+    let idle = Usage::now();
+    drop(client);
+    let patience = now() + ms(10_000);
+    while !Usage::now().is_back_to(base) && now() < patience {
+        thread::sleep(ms(10));
+    }
+    let end = Usage::now();
+    Event::Usage { base, idle, end }.emit();
+}
+
+/// One worker in four polls, so that both ways to wait meet in one line.
+fn connect(brief: &Brief) -> Client {
+    let mut builder = Client::builder(&brief.url)
+        .lazy()
+        .request_timeout(REQUEST_TIMEOUT)
+        .replica_acks(brief.acks.into());
+    if brief.worker % 4 == 1 {
+        builder = builder.max_waiting_connections(0);
+    }
+    if let Some(ca) = &brief.ca {
+        builder = builder.tls(Tls::new().ca(ca.as_str()));
+    }
+    builder.build().unwrap()
+}
+
+fn record_pauses(worker: u32) {
+    const BEAT: Duration = ms(5);
+    let mut last = now();
+    loop {
+        thread::sleep(BEAT);
+        let (from, to) = (last + BEAT, now());
+        if to - from > BEAT * 2 {
+            Event::Pause { worker, from, to }.emit();
+        }
+        last = to;
+    }
+}
+
+/// One thread of a worker.
+pub struct Actor {
+    pub owner: Owner,
+    pub rng: fastrand::Rng,
+    pub resource: Resource,
+}
+
+impl Actor {
+    /// Runs a call that must return within `limit`.
+    pub fn timed<T>(&self, limit: Duration, call: impl FnOnce() -> T) -> T {
+        let (worker, from) = (self.owner.0, now());
+        let result = call();
+        let to = now();
+        Event::Call {
+            worker,
+            from,
+            to,
+            limit,
+        }
+        .emit();
+        result
+    }
+
+    /// Records the start of a hold, which ends when the result is dropped.
+    pub fn enter<F: Fn() -> Duration>(
+        &self,
+        name: &str,
+        mode: Mode,
+        token: u64,
+        asked: Time,
+        remaining: F,
+    ) -> Recording<F> {
+        static SERIAL: AtomicU64 = AtomicU64::new(0);
+        let (id, entered) = ((self.owner.0, SERIAL.fetch_add(1, Relaxed)), now());
+        let until = entered + remaining();
+        let (owner, name) = (self.owner, name.into());
+        Event::Entered(Hold {
+            id,
+            owner,
+            name,
+            mode,
+            token,
+            asked,
+            entered,
+            until,
+        })
+        .emit();
+        Recording {
+            id,
+            until,
+            remaining,
+        }
+    }
+}
+
+pub struct Recording<F: Fn() -> Duration> {
+    id: HoldId,
+    until: Time,
+    remaining: F,
+}
+
+impl<F: Fn() -> Duration> Recording<F> {
+    /// Notes how long the lock now says that it is valid. The clock is read first, so a pause
+    /// cannot make that look later than it is.
+    pub fn observe(&mut self) {
+        let (time, remaining) = (now(), (self.remaining)());
+        if !remaining.is_zero() {
+            self.until = self.until.max(time + remaining);
+        }
+    }
+}
+
+impl<F: Fn() -> Duration> Drop for Recording<F> {
+    fn drop(&mut self) {
+        self.observe();
+        let (id, until) = (self.id, self.until.min(now()));
+        Event::Left { id, until }.emit();
+    }
+}
