@@ -32,10 +32,10 @@ impl Usage {
         }
     }
 
-    /// Tables that are built once, on first use, may stay.
+    /// The scripts and the table of slot tags are built once, and stay.
     pub fn is_back_to(self, base: Self) -> bool {
         self.threads <= base.threads
             && self.files <= base.files
-            && self.bytes <= base.bytes + (128 << 10)
+            && self.bytes <= base.bytes + (160 << 10)
     }
 }
