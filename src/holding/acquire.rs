@@ -12,6 +12,7 @@ use super::deadline::{Deadline, trusted};
 use super::engine::{Core, Engine};
 use super::hold::{Ending, Hold};
 use super::local::{Admission, Place};
+use super::outage::{Outage, Unconfirmed};
 use super::owner;
 use super::renewal::Message;
 use super::tenure::{State, Tenure};
@@ -51,19 +52,6 @@ impl Want<'_> {
     /// Whether its grant means the same in another thread's hands.
     pub(super) fn shares_grants(&self) -> bool {
         self.mode == Mode::Mutex && self.request_id.is_none() && self.terms.is_open_ended()
-    }
-}
-
-/// An unbroken run of failures to reach the store.
-#[derive(Clone)]
-pub(super) struct Outage {
-    since: Instant,
-    pub(super) error: Error,
-}
-
-impl Outage {
-    pub(super) fn has_outlasted(&self, core: &Core, wait: &Wait<'_>) -> bool {
-        self.since.max(wait.started).elapsed() >= core.settings.outage_timeout
     }
 }
 
@@ -150,15 +138,18 @@ fn persist(
 ) -> Result<Option<Arc<Tenure>>> {
     let mut outage = place.and_then(Place::outage);
     let mut backoff = Backoff::new();
+    let mut unconfirmed = Unconfirmed::default();
     loop {
         wait.ensure_uninterrupted()?;
         // A single try shows whether the outage is over. A long wait would hide that.
         let probing = outage.is_some();
         wait.probing.set(probing);
-        let outcome = attempt(core, want, wait, kept);
+        let outcome = attempt(core, want, wait, kept, &mut unconfirmed);
         outage = match &outcome {
             Err(error) if error.is_unavailable() => Some(Outage {
-                since: outage.map_or_else(Instant::now, |outage| outage.since),
+                since: (unconfirmed.since())
+                    .or(outage.map(|outage| outage.since))
+                    .unwrap_or_else(Instant::now),
                 error: error.clone(),
             }),
             _ => None,
@@ -189,6 +180,7 @@ fn attempt(
     want: &Want<'_>,
     wait: &Wait<'_>,
     place: Option<u64>,
+    unconfirmed: &mut Unconfirmed,
 ) -> Result<Option<Arc<Tenure>>> {
     let claim = want.claim(ClaimId::random()?);
     let ttl = want.terms.first_ttl();
@@ -213,6 +205,7 @@ fn attempt(
     let (deadline, confirmed) = match establish(core, &claim, want.terms, &grant, called, wait) {
         Ok(established) => established,
         Err(error) => {
+            unconfirmed.add();
             let _ = core.release(abandon(claim), wait.parting_deadline());
             return Err(error);
         }
@@ -226,6 +219,7 @@ fn attempt(
         first_token: grant.token,
         deadline,
         place,
+        settled: grant.settled,
         state: Mutex::new(State {
             confirmed,
             latest_expiry: granted + ttl,
@@ -268,9 +262,10 @@ fn establish(
         restamp: false,
     };
     let still_ours = core.store.renew(&renew)?;
-    // If the key could have lapsed and been taken again by a stray copy of our acquire, another
-    // holder may have come between, and our token would be stale.
-    let unbroken = grant.settled || sent.elapsed() < trusted(given);
+    // If the key could have lapsed and come back, by a stray copy of our acquire or a waiter's ticket,
+    // another holder may have come between, and our token would be stale.
+    let final_word = grant.settled && grant.provisional.is_none();
+    let unbroken = final_word || sent.elapsed() < trusted(given);
     let deadline = Deadline::new(resent, trusted(lease));
     if still_ours && unbroken && deadline.get().is_some() {
         return Ok((deadline, Some(resent)));

@@ -31,7 +31,7 @@ impl Cleanup {
             claim: tenure.claim.clone(),
             keep_until,
             last_token: Some(state.last_token).filter(|last| *last != tenure.first_token),
-            in_doubt: false,
+            in_doubt: !tenure.settled,
             pointless_after: state.latest_expiry,
             _active: core.activity.begin(),
         }

@@ -40,9 +40,9 @@ impl Core {
         ending: Ending,
         deadline: Instant,
     ) -> Result<()> {
-        let min_hold =
-            Some(tenure.terms.min_hold).filter(|hold| !hold.is_zero() && ending != Ending::Unused);
-        let keep_until = min_hold.map(|hold| tenure.granted + hold);
+        let place = self.place_of(tenure);
+        let keep_until = Some(tenure.granted + tenure.terms.min_hold)
+            .filter(|until| ending != Ending::Unused && *until > Instant::now());
         let (was_lost, _active) = {
             let mut state = tenure.state.lock();
             state.fate = Some(match ending {
@@ -57,7 +57,7 @@ impl Core {
             Ending::LeaveToExpire => Ok(true),
             _ => self.release(Cleanup::of_tenure(self, tenure, keep_until), deadline),
         };
-        self.vacate(tenure);
+        drop(place);
         if released? || was_lost || ending == Ending::Unused {
             return Ok(());
         }
@@ -86,6 +86,9 @@ impl Core {
         self.lose(tenure, Loss::Expired);
         let state = tenure.state.lock();
         let keep_until = match (state.fate, state.loss) {
+            // A renewal cannot revive a deleted key. A second release could overtake the holder's
+            // own, which would then look like a loss.
+            (Some(Fate::Released { keep_until: None }), _) => return,
             (Some(Fate::Released { keep_until }), _) => keep_until,
             // Shutdown never frees a lock under running work.
             (Some(Fate::LeftToExpire), _) | (None, Some(Loss::Shutdown)) => return,

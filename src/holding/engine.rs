@@ -8,7 +8,7 @@ use log::Level;
 use super::activity::Activity;
 use super::cleanup::Cleanup;
 use super::lanes::Lanes;
-use super::local::LocalQueue;
+use super::local::{LocalQueue, Place};
 use super::owner;
 use super::renewal::{Mailbox, Message};
 use super::report::Reporter;
@@ -138,7 +138,7 @@ impl Core {
     /// Ends a tenure as lost and tells everyone, unless it has already ended.
     pub(super) fn lose(&self, tenure: &Tenure, loss: Loss) {
         if tenure.mark_lost(loss) {
-            self.vacate(tenure);
+            drop(self.place_of(tenure));
             self.report_loss(tenure, loss);
         }
     }
@@ -155,9 +155,8 @@ impl Core {
         );
     }
 
-    pub(super) fn vacate(&self, tenure: &Tenure) {
-        if let Some(place) = tenure.place {
-            self.queue.vacate(&tenure.claim.name, place);
-        }
+    /// The tenure's place in the local queue. Dropping this vacates it.
+    pub(super) fn place_of<'a>(&'a self, tenure: &'a Tenure) -> Option<Place<'a>> {
+        Some(self.queue.place(&tenure.claim.name, tenure.place?))
     }
 }

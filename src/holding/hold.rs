@@ -12,6 +12,7 @@ use super::owner;
 use super::tenure::{Loss, Signal, Tenure};
 use super::terms::{LONGEST, check_duration};
 use crate::observe::EventKind;
+use crate::store::wait::GRACE;
 use crate::store::{Claim, Renew};
 use crate::{Error, ErrorKind, Result};
 
@@ -192,6 +193,15 @@ impl Hold {
     /// Ends the hold, once. The error is a loss, or a release that will be retried.
     pub(crate) fn end(&self, ending: Ending) -> Result<()> {
         self.end_by(ending, None)
+    }
+
+    /// Ends one of several holds that go together. Once one has `stalled`, the rest are released in
+    /// the background, so that all of them wait out only one timeout (invariant 5).
+    pub(super) fn end_among(&self, ending: Ending, stalled: &mut bool) -> Result<()> {
+        let started = Instant::now();
+        let ended = self.end_by(ending, stalled.then_some(started));
+        *stalled |= started.elapsed() >= GRACE.min(self.engine.settings().request_timeout);
+        ended
     }
 
     pub(super) fn end_by(&self, ending: Ending, deadline: Option<Instant>) -> Result<()> {

@@ -6,8 +6,9 @@ use std::time::{Duration, Instant};
 use crossbeam_channel::Sender;
 use parking_lot::Mutex;
 
-use super::acquire::{Outage, Want};
+use super::acquire::Want;
 use super::engine::Core;
+use super::outage::Outage;
 use super::queue::{Entry, Queue};
 use super::renewal::Message;
 use super::tenure::Tenure;
@@ -23,12 +24,20 @@ struct Waiter {
     accepts: Option<(Duration, Sharing)>,
 }
 
-#[derive(Default)]
 struct Shared {
     /// What the thread at the head is going through, so that those behind need not each find out.
     outage: Option<Outage>,
-    /// Since when the holder has been waited on without being checked.
-    unchecked_since: Option<Instant>,
+    /// Since when the holder's key has not been checked.
+    unchecked_since: Instant,
+}
+
+impl Default for Shared {
+    fn default() -> Self {
+        Self {
+            outage: None,
+            unchecked_since: Instant::now(),
+        }
+    }
 }
 
 enum Call {
@@ -63,13 +72,7 @@ impl LocalQueue {
         wait: &Wait<'_>,
     ) -> Result<Admission<'a>> {
         let name = want.name;
-        let head = |ticket| {
-            Ok(Admission::Head(Place {
-                queue: self,
-                name,
-                ticket,
-            }))
-        };
+        let head = |ticket| Ok(Admission::Head(self.place(name, ticket)));
         let mut channel = None;
         let entry = self.0.lock().enter(name, || {
             let (calls, _) = channel
@@ -121,14 +124,22 @@ impl LocalQueue {
         let mut queue = self.0.lock();
         let shared = queue.shared(name)?;
         let now = Instant::now();
-        if now - *shared.unchecked_since.get_or_insert(now) >= CHECK_INTERVAL * 2 / 3 {
-            shared.unchecked_since = Some(now);
+        if now - shared.unchecked_since >= CHECK_INTERVAL * 2 / 3 {
+            shared.unchecked_since = now;
             core.renewal.send_now(Message::Verify(Arc::clone(name)));
         }
         shared.outage.clone()
     }
 
-    pub(super) fn vacate(&self, name: &Arc<Name>, place: u64) {
+    pub(super) fn place<'a>(&'a self, name: &'a Arc<Name>, ticket: u64) -> Place<'a> {
+        Place {
+            queue: self,
+            name,
+            ticket,
+        }
+    }
+
+    fn vacate(&self, name: &Arc<Name>, place: u64) {
         let mut queue = self.0.lock();
         if let Some(next) = queue.vacate(name, place) {
             let _ = next.calls.send(Call::Place);

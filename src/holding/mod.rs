@@ -13,6 +13,7 @@ mod engine;
 mod hold;
 mod lanes;
 mod local;
+mod outage;
 pub(crate) mod owner;
 mod queue;
 pub(crate) mod reentry;

@@ -40,6 +40,7 @@ struct Nest {
 
 impl Drop for Held {
     fn drop(&mut self) {
+        let mut stalled = false;
         for sides in self.0.drain().map(|(_, sides)| sides) {
             let mut nests = sides.into_iter().flatten().peekable();
             while let Some(nest) = nests.next() {
@@ -48,7 +49,7 @@ impl Drop for Held {
                 } else {
                     nest.ending.get()
                 };
-                let _ = nest.hold.end(ending);
+                let _ = nest.hold.end_among(ending, &mut stalled);
             }
         }
     }
@@ -77,14 +78,14 @@ pub(crate) fn enter(
     acquire: impl FnOnce() -> Result<Hold>,
 ) -> Result<Entry> {
     let sides = lookup(name)?;
-    let hold = match sides[side(mode)].as_ref().or(sides.iter().flatten().next()) {
-        None => acquire()?,
+    let (hold, ending) = match sides[side(mode)].as_ref().or(sides.iter().flatten().next()) {
+        None => (acquire()?, Ending::Release),
         Some(nest) => {
             check_reentry(nest, mode, reentrant)?;
             if nest.mode == mode {
                 return Ok(Entry::new(nest));
             }
-            nest.hold.sibling()
+            (nest.hold.sibling(), nest.ending.get())
         }
     };
     let nest = Rc::new(Nest {
@@ -92,7 +93,7 @@ pub(crate) fn enter(
         mode,
         count: Cell::new(0),
         detached: Cell::new(0),
-        ending: Cell::new(Ending::Release),
+        ending: Cell::new(ending),
     });
     let entry = Entry::new(&nest);
     let mut sides = sides;
@@ -177,26 +178,29 @@ impl Entry {
     }
 
     /// Gives the count back, and reports a loss or a failed release.
-    pub(crate) fn exit(self) -> Result<()> {
-        self.exit_by(None)
+    pub(crate) fn exit(mut self) -> Result<()> {
+        self.give_back(None, Hold::end)
+            .unwrap_or_else(|| self.view.ensure_held())
     }
 
-    /// The same, with a deadline other than the request timeout.
-    pub(crate) fn exit_by(mut self, deadline: Option<Instant>) -> Result<()> {
-        self.give_back(None, deadline)
+    /// The same, as one of several. See [`Hold::end_among`].
+    pub(crate) fn exit_among(mut self, stalled: &mut bool) -> Result<()> {
+        self.give_back(None, |hold, ending| hold.end_among(ending, stalled))
             .unwrap_or_else(|| self.view.ensure_held())
     }
 
     /// Gives back a count under which no work was done.
     pub(crate) fn abort(mut self, deadline: Instant) {
-        self.give_back(Some(Ending::Unused), Some(deadline));
+        self.give_back(Some(Ending::Unused), |hold, ending| {
+            hold.end_by(ending, Some(deadline))
+        });
     }
 
     /// The result of ending the hold, if this was its last count.
     fn give_back(
         &mut self,
         ending: Option<Ending>,
-        deadline: Option<Instant>,
+        end: impl FnOnce(&Hold, Ending) -> Result<()>,
     ) -> Option<Result<()>> {
         let nest = std::mem::take(&mut self.nest).upgrade()?;
         nest.count.update(|count| count - 1);
@@ -219,13 +223,13 @@ impl Entry {
             (Ok(Some(true)), ..) => Ending::Outlived,
             (.., usual) => ending.unwrap_or(usual),
         };
-        Some(nest.hold.end_by(ending, deadline))
+        Some(end(&nest.hold, ending))
     }
 }
 
 impl Drop for Entry {
     fn drop(&mut self) {
         // A loss or a failure has been logged, and a failed release is retried.
-        self.give_back(None, None);
+        self.give_back(None, Hold::end);
     }
 }

@@ -54,17 +54,16 @@ impl Reporter {
         } else if on_vital_thread() {
             self.defer(Report::Log(level, message.to_string()));
         } else {
-            log::log!(target: "leasehold", level, "{message}");
+            shield(|| log::log!(target: "leasehold", level, "{message}"));
         }
     }
 
     fn defer(&self, report: Report) {
         let deliver = |report, _: &_| {
-            // The panic hook has already shown a panic, and later reports are still wanted.
-            let _ = catch_unwind(AssertUnwindSafe(|| match report {
+            shield(|| match report {
                 Report::Event(event, observer) => observer(&event),
                 Report::Log(level, message) => log::log!(target: "leasehold", level, "{message}"),
-            }));
+            });
         };
         if self.thread.backlog(0) >= BACKLOG || self.thread.push(0, report, deliver).is_err() {
             self.dropped.fetch_add(1, Relaxed);
@@ -85,4 +84,9 @@ impl Reporter {
             reports_dropped: self.dropped.load(Relaxed),
         }
     }
+}
+
+/// Keeps a panic in user code from cutting a release short. The panic hook has already shown it.
+fn shield(report: impl FnOnce()) {
+    let _ = catch_unwind(AssertUnwindSafe(report));
 }

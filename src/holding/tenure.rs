@@ -41,6 +41,8 @@ pub(super) struct Tenure {
     pub(super) deadline: Deadline,
     /// Its place at the head of the local queue.
     pub(super) place: Option<u64>,
+    /// No copy of its acquire can still land.
+    pub(super) settled: bool,
     pub(super) state: Mutex<State>,
 }
 

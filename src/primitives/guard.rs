@@ -117,9 +117,8 @@ impl Guard {
     /// Stops renewing, and leaves the lock taken until its lease runs out, to refuse a double submit.
     /// Even this thread is refused meanwhile. If it has other guards, this applies when the last drops.
     pub fn leave_to_expire(self) -> Result<()> {
-        self.entry.with_hold(Hold::confirm)?;
         self.entry.leave_to_expire();
-        self.entry.exit()
+        self.entry.with_hold(Hold::confirm).and(self.entry.exit())
     }
 }
 

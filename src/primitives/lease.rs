@@ -47,8 +47,9 @@ impl Lease {
 
     /// Stops renewing, and leaves it taken until its lease runs out or it is released by id.
     pub fn leave_to_expire(self) -> Result<()> {
-        self.hold.confirm()?;
-        self.hold.end(Ending::LeaveToExpire)
+        self.hold
+            .confirm()
+            .and(self.hold.end(Ending::LeaveToExpire))
     }
 }
 

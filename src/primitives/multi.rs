@@ -187,17 +187,9 @@ impl MultiGuard {
 
     fn release(&mut self) -> Result<()> {
         self.watch.get().inspect(|watch| watch.end());
-        let mut errors: Vec<Error> = Vec::new();
-        let mut deadline = None;
-        for guard in self.guards.drain(..).rev() {
-            if let Err(error) = guard.entry.exit_by(deadline) {
-                // The rest go to the background, so that a drop waits out only one timeout.
-                deadline = deadline.or(error.is_unavailable().then(Instant::now));
-                errors.push(error);
-            }
-        }
-        errors
-            .into_iter()
+        let mut stalled = false;
+        (self.guards.drain(..).rev())
+            .filter_map(|guard| guard.entry.exit_among(&mut stalled).err())
             .min_by_key(|error| error.kind() != ErrorKind::Lost)
             .map_or(Ok(()), Err)
     }

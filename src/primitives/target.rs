@@ -112,7 +112,7 @@ impl Target {
 
     pub(super) fn force_unlock(&self, mode: Mode) -> Result<bool> {
         let before = Instant::now();
-        let was_held = self.ask(mode, ClaimId::NONE, |store, claim, by| {
+        let was_held = self.ask(mode, ClaimId::random()?, |store, claim, by| {
             store.force_unlock(claim, by)
         })?;
         self.client.0.engine.evict(&self.name, None, before);

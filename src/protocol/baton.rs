@@ -78,8 +78,8 @@ impl<'a> Waiter<'a> {
             step = match step {
                 Step::Granted(grant) => return Ok(Some(grant)),
                 Step::Left => return Ok(None),
-                Step::Busy(_) if first == Role::Try => Step::Left,
-                Step::Busy(_) if self.wait.is_over() => self.leave()?,
+                Step::Busy(_) if first == Role::Try && !self.unsettled => Step::Left,
+                Step::Busy(_) if first == Role::Try || self.wait.is_over() => self.leave()?,
                 Step::Busy(busy) => match self.park() {
                     Some(parked) => self.block(parked, busy)?,
                     None => self.poll(busy, &mut backoff)?,
@@ -191,7 +191,12 @@ impl<'a> Waiter<'a> {
                 if let Ok(true) = parked.poll(self.wait.parting_deadline()) {
                     parked.finish();
                 }
-                Ok(left)
+                // That acquire has used up the tombstone, and another copy may need one.
+                if self.unsettled {
+                    self.leave()
+                } else {
+                    Ok(left)
+                }
             }
         }
     }
@@ -201,7 +206,14 @@ impl<'a> Waiter<'a> {
         let mut replies = parked.finish().into_iter();
         let blocked = replies.next().is_some_and(|reply| reply.is_ok());
         let step = match replies.next() {
-            Some(Ok(reply)) => self.interpret(&reply, sent, true)?,
+            Some(Ok(reply)) => match self.interpret(&reply, sent, true)? {
+                // This grant may have lapsed, and the claim been let in again with no token. A new
+                // acquire gives a token and a lease that belong together (invariant 3).
+                Step::Granted(_) if sent.elapsed() > self.grant_ttl(true) / 3 => {
+                    self.ask(Role::Wait)?
+                }
+                step => step,
+            },
             // The acquire was not in the pipeline, or met NOSCRIPT or a redirect.
             _ => self.ask(if blocked { Role::Woken } else { Role::Wait })?,
         };

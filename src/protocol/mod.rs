@@ -95,7 +95,7 @@ impl Store for RedisStore {
     }
 
     fn lane(&self, key: &str) -> u64 {
-        self.servers.server_id(key)
+        self.servers.lane(key)
     }
 
     fn supports(&self, _: Mode) -> bool {

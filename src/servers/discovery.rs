@@ -3,8 +3,9 @@
 use std::collections::HashMap;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
-use std::thread;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
+use std::{cmp, iter, thread};
 
 use crossbeam_channel::Receiver;
 use redis::{Value, cmd, from_redis_value_ref};
@@ -64,24 +65,32 @@ fn first_success<T>(answers: &Receiver<Result<T>>) -> Result<T> {
     Err(failure)
 }
 
-/// The primary according to the sentinel with the newest configuration.
+/// The primary according to the sentinel with the newest configuration. `followed` is the epoch of
+/// the last answer.
 pub(super) fn ask_sentinels(
     sentinels: Vec<Arc<Server>>,
     master: &str,
+    followed: &AtomicU64,
     deadline: Instant,
 ) -> Result<Layout> {
-    let master = master.to_owned();
+    let (master, majority) = (master.to_owned(), sentinels.len() / 2 + 1);
     let answers = ask_each(sentinels, move |sentinel| {
         ask_sentinel(sentinel, &master, deadline)
     });
     let mut newest = first_success(&answers)?;
     let closing = Instant::now() + SECOND_OPINION;
-    while let Ok(answer) = answers.recv_deadline(closing) {
-        newest = answer
-            .ok()
-            .filter(|(epoch, _)| *epoch > newest.0)
-            .unwrap_or(newest);
+    let mut heard = 1;
+    for answer in iter::from_fn(|| answers.recv_deadline(closing).ok()).flatten() {
+        heard += 1;
+        newest = cmp::max_by_key(answer, newest, |(epoch, _)| *epoch);
     }
+    // A sentinel that missed a failover names the old primary. A majority that does so was rebuilt.
+    if newest.0 < followed.load(Relaxed) && heard < majority {
+        return Err(Error::unavailable(
+            "only sentinels with old news have answered",
+        ));
+    }
+    followed.store(newest.0, Relaxed);
     Ok(Layout::One(newest.1))
 }
 
@@ -133,6 +142,13 @@ pub(super) fn ask_nodes(
                     error
                 }
             })?;
+        if reply.as_sequence().is_some_and(<[_]>::is_empty) {
+            // A node that has left the cluster, or not joined yet, still answers.
+            return Err(Error::unavailable(format!(
+                "{} knows of no cluster slots",
+                node.address
+            )));
+        }
         parse_slots(&node.address, &reply).ok_or_else(|| unexpected(&reply))
     }))
 }

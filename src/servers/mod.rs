@@ -92,6 +92,17 @@ impl Servers {
         self.router.cached(key).map_or(0, |server| server.id)
     }
 
+    /// Like [`server_id`](Self::server_id), but sets the keys of migrating slots apart, since they
+    /// depend on a second server.
+    pub(crate) fn lane(&self, key: &str) -> u64 {
+        let id = self.server_id(key);
+        if self.router.is_leaving(key, id) {
+            !id
+        } else {
+            id
+        }
+    }
+
     /// Runs a request on the key's server, wherever that is now.
     pub(crate) fn call(&self, key: &str, request: &Request, deadline: Instant) -> Result<Reply> {
         self.call_or_else(key, request, || None, deadline)
@@ -176,7 +187,7 @@ impl Servers {
     /// Pipelines one-key requests to the server of the first, with a result for each.
     ///
     /// A key that has moved elsewhere fails, so that a hang there cannot hold up this server's keys.
-    /// The caller's next try finds it in its new place.
+    /// The caller's next try finds it in its new place, or in a [lane](Self::lane) of its own.
     pub(crate) fn call_batch(
         &self,
         via: Via,
@@ -192,7 +203,9 @@ impl Servers {
         let replies = replies.inspect_err(|_| self.router.doubt())?.value;
         let results = batch.iter().zip(replies).map(|((key, request), reply)| {
             match self.redirect(key, &server, &reply)? {
-                Some(Redirect::Ask(target)) => {
+                Some(Redirect::Ask(target))
+                    if matches!(via, Via::Pool) || self.router.mark_leaving(key, server.id) =>
+                {
                     let reply = target.exchange(via, &[request], true, deadline)?.value;
                     target.accept(reply.into_iter().next().unwrap_or_default())
                 }

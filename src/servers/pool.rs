@@ -5,7 +5,7 @@
 
 use std::convert::Infallible;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use scheduled_thread_pool::{OnPoolDropBehavior, ScheduledThreadPool};
 
@@ -21,6 +21,7 @@ pub(super) struct Link {
     pub(super) connection: Option<Connection>,
     /// How many failures the server had had when this connection last worked.
     pub(super) epoch: u64,
+    pub(super) last_used: Option<Instant>,
 }
 
 pub(super) struct Links;

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -52,6 +53,9 @@ pub(super) struct Router {
     known: Mutex<HashMap<Address, Arc<Server>>>,
     survey: Mutex<Survey>,
     surveyed: Condvar,
+    sentinel_epoch: AtomicU64,
+    /// The slots that have been seen migrating, and the id of the server that each was leaving.
+    leaving: RwLock<HashMap<usize, u64>>,
 }
 
 impl Router {
@@ -82,6 +86,8 @@ impl Router {
                 outcome: Ok(()),
             }),
             surveyed: Condvar::new(),
+            sentinel_epoch: AtomicU64::new(0),
+            leaving: RwLock::default(),
         });
         if let Topology::Sentinel { .. } = router.topology {
             let weak = Arc::downgrade(&router);
@@ -196,7 +202,12 @@ impl Router {
     fn ask(&self) -> Result<Layout> {
         let deadline = Instant::now() + self.timeout;
         if let Topology::Sentinel { master } = &self.topology {
-            return discovery::ask_sentinels(self.seeds.clone(), master, deadline);
+            return discovery::ask_sentinels(
+                self.seeds.clone(),
+                master,
+                &self.sentinel_epoch,
+                deadline,
+            );
         }
         let known_cluster = matches!(*self.routes.read(), Routes::Slots(_));
         let mut nodes: Vec<_> = self.known.lock().values().cloned().collect();
@@ -245,6 +256,15 @@ impl Router {
         drop(routes);
         self.doubt();
         Ok(())
+    }
+
+    /// Records an ASK, and says whether it was known already.
+    pub(super) fn mark_leaving(&self, key: &str, from: u64) -> bool {
+        self.leaving.write().insert(slot(key), from) == Some(from)
+    }
+
+    pub(super) fn is_leaving(&self, key: &str, from: u64) -> bool {
+        self.leaving.read().get(&slot(key)) == Some(&from)
     }
 
     /// The data server at an address.

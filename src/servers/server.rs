@@ -15,6 +15,9 @@ use super::pool::{Link, Pool, PooledLink, Pools};
 use super::request::{Reply, Request};
 use crate::{Error, Result};
 
+/// A connection that has rested for less than this is used without a look at it.
+const IDLE: Duration = Duration::from_micros(500);
+
 /// What all of a client's servers have in common.
 pub(super) struct Pooling {
     pub(super) pools: Pools,
@@ -102,6 +105,13 @@ impl Server {
                     .reserved
                     .try_lock_until(deadline)
                     .ok_or_else(|| self.crowded())?;
+                // Only its own failures count against it, since a new one may be hard to get: the
+                // server may be full, or the credentials callback stuck. The pool is the last resort.
+                reserved.epoch = self.epoch.load(Relaxed);
+                match self.take(&mut reserved, deadline - (deadline - Instant::now()) / 2) {
+                    Ok((connection, _)) => self.put_back(&mut reserved, connection),
+                    Err(_) => return self.exchange(Via::Pool, requests, asking, deadline),
+                }
                 &mut reserved
             }
         };
@@ -123,8 +133,9 @@ impl Server {
                     return Ok(Reply { value, resent });
                 }
                 Err(error) => {
+                    connection.socket().abandon();
                     self.distrust_idle_connections();
-                    // A restart or the server's idle timeout closes connections that look fine here.
+                    // A connection can be dead with no sign of it until it is used.
                     if !was_idle || error.is_timeout() {
                         return Err(failure::broken(&self.address, error));
                     }
@@ -190,9 +201,14 @@ impl Server {
 
     /// The link's connection and true, or else a new connection and false.
     pub(super) fn take(&self, link: &mut Link, deadline: Instant) -> Result<(Connection, bool)> {
-        match link.connection.take() {
-            Some(connection) if link.epoch == self.epoch.load(Relaxed) => Ok((connection, true)),
-            _ => Ok((
+        // Finding it closed only after sending would leave it open whether the request ran.
+        let was_idle = link.last_used.is_none_or(|used| used.elapsed() >= IDLE);
+        let is_sound = |connection: &Connection| {
+            link.epoch == self.epoch.load(Relaxed) && !(was_idle && connection.socket().is_closed())
+        };
+        match link.connection.take().filter(is_sound) {
+            Some(connection) => Ok((connection, true)),
+            None => Ok((
                 self.dialer.dial(&self.address, &self.facts, deadline)?,
                 false,
             )),
@@ -202,6 +218,7 @@ impl Server {
     pub(super) fn put_back(&self, link: &mut Link, connection: Connection) {
         link.connection = Some(connection);
         link.epoch = self.epoch.load(Relaxed);
+        link.last_used = Some(Instant::now());
     }
 
     fn distrust_idle_connections(&self) {

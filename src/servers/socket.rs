@@ -1,6 +1,7 @@
 //! A socket whose every read and write ends by a deadline.
 
 use std::io::{self, ErrorKind, Read, Write};
+use std::mem::MaybeUninit;
 use std::net::{Shutdown, TcpStream, ToSocketAddrs};
 #[cfg(unix)]
 use std::os::unix::net::UnixStream;
@@ -52,6 +53,21 @@ impl Socket {
     /// Closes the connection, and ends a read that another thread is blocked in.
     pub(crate) fn hang_up(&self) {
         let _ = self.options().shutdown(Shutdown::Both);
+    }
+
+    /// Whether the server has closed an idle connection. It sends nothing else unasked.
+    pub(super) fn is_closed(&self) -> bool {
+        let socket = self.options();
+        let peeked =
+            (socket.set_nonblocking(true)).and_then(|()| socket.peek(&mut [MaybeUninit::uninit()]));
+        let is_quiet = peeked.is_err_and(|error| error.kind() == ErrorKind::WouldBlock);
+        !is_quiet || socket.set_nonblocking(false).is_err()
+    }
+
+    /// Makes closing discard what has not arrived. TCP would go on sending an abandoned request for
+    /// minutes, long after its tombstone has expired.
+    pub(super) fn abandon(&self) {
+        let _ = self.options().set_linger(Some(Duration::ZERO));
     }
 
     fn options(&self) -> SockRef<'_> {
@@ -125,5 +141,23 @@ impl Write for Timed<'_> {
 
     fn flush(&mut self) -> io::Result<()> {
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_abandoned_connection_is_reset_and_not_flushed() {
+        let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+        let socket = Socket::Tcp(TcpStream::connect(listener.local_addr().unwrap()).unwrap());
+        let (mut server, _) = listener.accept().unwrap();
+        socket.abandon();
+        drop(socket);
+        assert_eq!(
+            server.read(&mut [0]).unwrap_err().kind(),
+            ErrorKind::ConnectionReset
+        );
     }
 }

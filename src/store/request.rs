@@ -63,8 +63,7 @@ pub struct Grant {
     /// The token is the store's clock in microseconds, so turns may use the numbers after it as
     /// that clock passes them.
     pub(crate) token_is_clock: bool,
-    /// No other acquire of this claim can land later. So if the key still has this claim's id, it
-    /// has had it without a break, and a renewal can confirm the grant however late it comes.
+    /// No other acquire of this claim can land later.
     pub(crate) settled: bool,
 }
 

@@ -1,5 +1,7 @@
 //! Requests and replies that are dropped, cut off or late.
 
+use fixture::redis::ConnectionLike;
+
 use crate::support::*;
 
 fn hasty(builder: ClientBuilder) -> ClientBuilder {
@@ -130,5 +132,118 @@ fn a_renewal_that_succeeds_too_late_revives_nothing_and_is_undone() -> Result<()
     courier.join();
     eventually("the key to go", || !exists(&server, "a"));
     assert!(!guard.is_held());
+    Ok(())
+}
+
+#[test]
+fn a_renewal_in_flight_does_not_make_an_unlock_look_like_a_loss() -> Result<()> {
+    let server = Server::start();
+    let client = proxied(&server, |builder| builder.request_timeout(PATIENCE));
+    let lease = rival(&client.mutex("a").lease(secs(6)));
+    let renewal = server.proxy().on(wire::renew, Action::HoldReply);
+    renewal.wait();
+    let release = server.proxy().on(wire::release, Action::HoldRequest);
+    let unlocking = task(move || lease.release());
+    release.wait();
+    renewal.release();
+    unlocking.stays_blocked_for(ms(300));
+    release.release();
+    unlocking.join()
+}
+
+#[test]
+fn a_forced_unlock_that_is_sent_twice_spares_the_next_holder() -> Result<()> {
+    let server = Server::start();
+    let (operator, others) = (proxied(&server, usual), direct(&server));
+    operator.mutex("warm-up").force_unlock()?;
+    operator.semaphore("warm-up", 1).force_unlock()?;
+    let (lock, permits) = (others.mutex("a"), others.semaphore("b", 1));
+    let _stuck = (rival(&direct(&server).mutex("a")), permits.acquire()?);
+    let next = [
+        task(move || rival(&lock)),
+        task(move || permits.acquire().unwrap()),
+    ];
+    await_blocked(&server, 2);
+    server.proxy().on(|_| true, Action::CutAfterRequest);
+    assert!(operator.mutex("a").force_unlock()?);
+    server.proxy().on(|_| true, Action::CutAfterRequest);
+    assert!(operator.semaphore("b", 1).force_unlock()?);
+    next.into_iter().try_for_each(|next| next.join().release())
+}
+
+#[test]
+fn the_first_copy_of_a_resent_acquire_takes_nothing_later() -> Result<()> {
+    for is_free in [true, false] {
+        let server = Server::start();
+        let lock = proxied(&server, usual).mutex("a");
+        let holder = (!is_free).then(|| rival(&direct(&server).mutex("a")));
+        let (keep, copies) = crossbeam_channel::unbounded();
+        let first =
+            move |request: &[u8]| wire::acquire(request) && keep.send(request.to_vec()).is_ok();
+        server.proxy().on(first, Action::CutBeforeRequest);
+        assert_eq!(lock.try_lock().is_ok(), is_free);
+        drop(holder);
+        server
+            .connection()
+            .req_packed_command(&copies.recv().unwrap())
+            .unwrap();
+        assert!(!exists(&server, "a"));
+    }
+    Ok(())
+}
+
+#[test]
+fn a_writer_whose_grant_lapsed_on_its_way_gets_a_new_token() -> Result<()> {
+    let server = Server::start();
+    let (ours, theirs) = (
+        proxied(&server, usual).rw_lock("a"),
+        direct(&server).rw_lock("a"),
+    );
+    let first = theirs.write()?;
+    let grant = server.proxy().on(wire::park, Action::HoldReply);
+    let writer = task(move || ours.write().map(|guard| guard.fencing_token()));
+    await_blocked(&server, 1);
+    let check = server.proxy().on(
+        |request| fixture::contains("check")(request),
+        Action::HoldRequest,
+    );
+    drop(first);
+    check.wait();
+    // As if the grant had run out while the writer was paused.
+    server.query::<()>(&["DEL", "a"]);
+    let second = theirs.write()?;
+    let token = second.fencing_token();
+    check.release();
+    check.wait_for_reply();
+    drop(second);
+    grant.release();
+    assert!(writer.join()? > token);
+    Ok(())
+}
+
+#[test]
+fn a_waiter_that_lost_its_connection_keeps_the_grant_of_a_long_wait() -> Result<()> {
+    let server = Server::start();
+    let lock = proxied(&server, |builder| builder.outage_timeout(Duration::ZERO)).mutex("a");
+    let holder = rival(&direct(&server).mutex("a"));
+    server.proxy().on(wire::park, Action::CutBeforeRequest);
+    let waiter = waiter(&lock);
+    waiter.stays_blocked_for(ms(2500));
+    drop(holder);
+    waiter.join().map(drop)
+}
+
+#[test]
+fn a_lock_that_is_left_to_expire_stays_though_its_confirmation_fails() -> Result<()> {
+    let server = Server::start();
+    let lock = proxied(&server, hasty).mutex("a");
+    let holder = rival(&direct(&server).mutex("a"));
+    let release = server.proxy().on(wire::release, Action::DropRequest);
+    (0..2).for_each(|_| drop(server.proxy().on(wire::renew, Action::DropRequest)));
+    let leaving = task(move || lock.lock()?.leave_to_expire());
+    await_blocked(&server, 1);
+    drop(holder);
+    let _ = leaving.join();
+    assert!(!release.has_fired());
     Ok(())
 }

@@ -133,3 +133,50 @@ fn a_simulated_outage_outlasts_a_lease_and_then_ends() -> Result<()> {
     assert!(waiter.join()? > guard.fencing_token());
     Ok(())
 }
+
+#[test]
+fn many_lost_holds_wait_out_one_timeout_at_a_drop_or_a_threads_end() -> Result<()> {
+    for forget in [false, true] {
+        let server = Server::start();
+        let client = proxied(&server, |builder| builder.request_timeout(ms(300)));
+        let ending = elsewhere(|| {
+            let names = (0..20).map(|name| name.to_string());
+            let guard = client.multi(names).fixed_lease(SHORT).lock().unwrap();
+            server.freeze();
+            await_end(&guard.watch());
+            let ending = Instant::now();
+            if forget {
+                std::mem::forget(guard);
+            }
+            ending
+        });
+        assert!(ending.elapsed() < ms(300) + SLACK);
+    }
+    Ok(())
+}
+
+#[test]
+fn a_lock_that_a_restart_removed_is_reported_at_unlock() -> Result<()> {
+    let server = Server::start();
+    let guard = direct(&server).mutex("a").lock()?;
+    server.restart();
+    fails(guard.unlock(), Lost, "key is gone");
+    Ok(())
+}
+
+#[test]
+fn renewal_needs_no_new_connection() -> Result<()> {
+    let server = Server::start();
+    let client = proxied(&server, usual);
+    server.proxy().refuse();
+    outlasts(&client.mutex("a").lease(SHORT).lock()?.watch(), SHORT * 2);
+
+    server.proxy().heal();
+    let guard = client.mutex("a").lease(SHORT).lock()?;
+    outlasts(&guard.watch(), SHORT);
+    server.proxy().refuse();
+    server.proxy().on(wire::acquire, Action::CutBeforeRequest);
+    assert_eq!(kind(client.mutex("b").try_lock()), Unavailable);
+    outlasts(&guard.watch(), SHORT * 2);
+    Ok(())
+}

@@ -101,3 +101,24 @@ fn an_observer_that_panics_or_hangs_stalls_no_renewal() -> Result<()> {
     assert!(client.stats().reports_dropped > 0);
     Ok(())
 }
+
+#[test]
+fn a_logger_that_panics_disturbs_no_lock() {
+    struct Panicking;
+    impl log::Log for Panicking {
+        fn enabled(&self, _: &log::Metadata<'_>) -> bool {
+            true
+        }
+        fn log(&self, _: &log::Record<'_>) {
+            panic!("the log is closed");
+        }
+        fn flush(&self) {}
+    }
+    alone(|| {
+        let lock = Client::in_memory().mutex("a");
+        log::set_logger(&Panicking).unwrap();
+        log::set_max_level(log::LevelFilter::Trace);
+        elsewhere(|| lock.lock().unwrap().detach());
+        lock.try_lock().unwrap().unlock().unwrap();
+    });
+}

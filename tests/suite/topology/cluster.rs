@@ -78,3 +78,35 @@ fn held_and_awaited_locks_survive_a_slot_migration() -> Result<()> {
         .into_iter()
         .try_for_each(|waiter| waiter.join().map(drop))
 }
+
+#[test]
+fn a_seed_that_has_left_the_cluster_erases_no_route() -> Result<()> {
+    let cluster = steady();
+    let retired = Server::start_with(&["--cluster-enabled", "yes"]);
+    let client = Client::connect(format!(
+        "{}?node=127.0.0.1:{}",
+        cluster.url(),
+        retired.port()
+    ))?;
+    let _guard = client.mutex("a").lock()?;
+    for _ in 0..30 {
+        assert_eq!(client.list("")?.len(), 1);
+    }
+    Ok(())
+}
+
+#[test]
+fn a_migration_to_a_hung_node_delays_no_other_renewal() -> Result<()> {
+    let cluster = steady();
+    let client = Client::connect(cluster.url())?;
+    let mut names = (0..).map(|number: u32| number.to_string());
+    let neighbour = names.find(|name| cluster.primary_of(name) == cluster.primary_of("a"));
+    let _moving = client.mutex("a").lease(secs(6)).lock()?;
+    let staying = client.mutex(neighbour.unwrap()).lease(SHORT).lock()?;
+    let migration = cluster.begin_migration("a");
+    migration.move_key("a");
+    migration.target().freeze();
+    outlasts(&staying.watch(), secs(5));
+    migration.target().thaw();
+    Ok(())
+}

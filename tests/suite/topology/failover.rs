@@ -85,3 +85,22 @@ fn an_acquire_that_no_replica_acknowledges_is_undone() -> Result<()> {
     await_end(&guard.watch());
     Ok(())
 }
+
+#[test]
+fn contenders_give_up_when_the_replicas_stay_down() {
+    let server = Server::start();
+    let builder = Client::builder(server.url())
+        .replica_acks(1)
+        .request_timeout(ms(400));
+    let lock = || {
+        builder
+            .clone()
+            .outage_timeout(secs(1))
+            .build()
+            .unwrap()
+            .mutex("a")
+    };
+    for contender in [(); 3].map(|()| waiter(&lock())) {
+        fails(contender.join(), Unavailable, "required replicas");
+    }
+}

@@ -71,3 +71,19 @@ fn sentinels_have_their_own_credentials_and_mistakes_are_named() -> Result<()> {
     fails(plain.build(), Invalid, "redis-sentinel://");
     Ok(())
 }
+
+#[test]
+fn a_sentinel_that_missed_a_failover_is_not_followed() -> Result<()> {
+    // A deployment that never failed over stands in for a sentinel and primary that were cut off.
+    let (current, outdated) = (Sentinel::start(), Sentinel::start());
+    let (informed, old) = (current.sentinels(), current.primary());
+    informed[0].query::<()>(&["SENTINEL", "FAILOVER", Sentinel::MASTER]);
+    let new = current.wait_for_new_primary(old);
+    let port = outdated.sentinels()[0].port();
+    let client = Client::connect(format!("{}&node=127.0.0.1:{port}", current.url()))?;
+    let guard = client.mutex("a").lease(SHORT).lock()?;
+    informed.iter().for_each(Server::freeze);
+    outlasts(&guard.watch(), secs(3));
+    assert!(exists(new, "a"));
+    Ok(())
+}

@@ -61,11 +61,12 @@ local function expiry_of(holder)
   return tonumber(redis.call('ZSCORE', lock, holder))
 end
 
--- The key lasts as long as its longest-lived holder.
+-- The key outlasts its longest-lived holder a little. A time that has passed by the moment it is set
+-- would delete the key in mid-script, while `used` still counts its holders.
 local function set_expiry(holder, expiry)
   redis.call('ZADD', lock, digits(expiry), holder)
   local longest = redis.call('ZRANGE', lock, -1, -1, 'WITHSCORES')[2]
-  redis.call('PEXPIREAT', lock, digits(longest + 1))
+  redis.call('PEXPIRE', lock, digits(longest - now + 50))
 end
 
 local function has_room(wanted, holder)
