@@ -1,0 +1,3 @@
+//! What the benchmark and its Rust contender share.
+
+pub mod order;
