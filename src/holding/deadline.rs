@@ -36,12 +36,16 @@ impl Deadline {
 
     /// The deadline, if it is still ahead. Once `None`, always `None`.
     pub(super) fn get(&self) -> Option<Instant> {
-        self.extend_to(self.base)
+        self.advance(0)
     }
 
     /// Moves the deadline to `later` if that is later, unless it has passed. Returns the deadline.
     pub(super) fn extend_to(&self, later: Instant) -> Option<Instant> {
-        let later = self.offset(later);
+        self.advance(self.offset(later))
+    }
+
+    #[inline]
+    fn advance(&self, later: u64) -> Option<Instant> {
         let mut seen = self.nanos.load(SeqCst);
         loop {
             let next = if self.offset(Instant::now()) < seen {

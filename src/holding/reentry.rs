@@ -4,10 +4,11 @@
 //! forgotten guards included (invariant 6).
 
 use std::cell::{Cell, RefCell};
-use std::collections::HashMap;
 use std::rc::{Rc, Weak};
 use std::sync::Arc;
 use std::time::Instant;
+
+use rustc_hash::FxHashMap;
 
 use super::hold::{Ending, Hold, View};
 use super::owner;
@@ -18,8 +19,9 @@ thread_local! {
     static HELD: RefCell<Held> = RefCell::default();
 }
 
+/// A name is hashed when it is made, so the cheapest hasher will do.
 #[derive(Default)]
-struct Held(HashMap<Arc<Name>, Sides>);
+struct Held(FxHashMap<Arc<Name>, Sides>);
 
 /// A name's exclusive hold and its read hold. A writer that reads has both, on one grant.
 type Sides = [Option<Rc<Nest>>; 2];

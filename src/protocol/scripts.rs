@@ -15,11 +15,17 @@ pub(super) struct Scripts {
     pub(super) force: Script,
 }
 
-static STRING: LazyLock<Scripts> = LazyLock::new(|| mutex(STRING_FORMAT));
+static STRING: LazyLock<Scripts> = LazyLock::new(|| {
+    let acquire = include_str!("lua/shortcut/acquire.lua");
+    mutex(
+        STRING_FORMAT,
+        [acquire, include_str!("lua/shortcut/release.lua")],
+    )
+});
 static REDISSON: LazyLock<Scripts> =
-    LazyLock::new(|| mutex(include_str!("lua/format/redisson.lua")));
+    LazyLock::new(|| mutex(include_str!("lua/format/redisson.lua"), [""; 2]));
 static TIMESTAMP: LazyLock<Scripts> =
-    LazyLock::new(|| mutex(include_str!("lua/format/timestamp.lua")));
+    LazyLock::new(|| mutex(include_str!("lua/format/timestamp.lua"), [""; 2]));
 static SHARED: LazyLock<Scripts> = LazyLock::new(|| Scripts {
     acquire: shared_script(include_str!("lua/shared/acquire.lua")),
     renew: shared_script(include_str!("lua/shared/renew.lua")),
@@ -32,7 +38,7 @@ const STRING_FORMAT: &str = include_str!("lua/format/string.lua");
 pub(super) static DOWNGRADE: LazyLock<Script> =
     LazyLock::new(|| shared_script(include_str!("lua/shared/downgrade.lua")));
 pub(super) static RECORD: LazyLock<Script> =
-    LazyLock::new(|| mutex_script(STRING_FORMAT, include_str!("lua/mutex/record.lua")));
+    LazyLock::new(|| mutex_script("", STRING_FORMAT, include_str!("lua/mutex/record.lua")));
 pub(super) static INSPECT: LazyLock<Script> =
     LazyLock::new(|| Script::new([COMMON, include_str!("lua/inspect.lua")].concat()));
 
@@ -45,17 +51,26 @@ pub(super) fn for_claim(claim: &Claim) -> &'static Scripts {
     }
 }
 
-fn mutex(format: &str) -> Scripts {
+fn mutex(format: &str, shortcuts: [&str; 2]) -> Scripts {
     Scripts {
-        acquire: mutex_script(format, include_str!("lua/mutex/acquire.lua")),
-        renew: mutex_script(format, include_str!("lua/mutex/renew.lua")),
-        release: mutex_script(format, include_str!("lua/mutex/release.lua")),
-        force: mutex_script(format, include_str!("lua/mutex/force.lua")),
+        acquire: mutex_script(shortcuts[0], format, include_str!("lua/mutex/acquire.lua")),
+        renew: mutex_script("", format, include_str!("lua/mutex/renew.lua")),
+        release: mutex_script(shortcuts[1], format, include_str!("lua/mutex/release.lua")),
+        force: mutex_script("", format, include_str!("lua/mutex/force.lua")),
     }
 }
 
-fn mutex_script(format: &str, body: &str) -> Script {
-    Script::new([COMMON, format, include_str!("lua/mutex/common.lua"), body].concat())
+fn mutex_script(shortcut: &str, format: &str, body: &str) -> Script {
+    Script::new(
+        [
+            shortcut,
+            COMMON,
+            format,
+            include_str!("lua/mutex/common.lua"),
+            body,
+        ]
+        .concat(),
+    )
 }
 
 fn shared_script(body: &str) -> Script {

@@ -1,4 +1,4 @@
--- Goes before every other script. Times are the server's, so no two clocks are ever compared.
+-- Goes before every script but the shortcuts. Times are the server's, so no two clocks are ever compared.
 
 local LINE_TTL = 3000       -- ms that a mark or signal outlives its last refresh
 local TOMBSTONE_TTL = 10000 -- ms for which a late acquire of an abandoned claim is refused

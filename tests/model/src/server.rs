@@ -11,8 +11,16 @@ const COMMON: &str = concat!(
     include_str!("../../../src/protocol/lua/format/string.lua"),
     include_str!("../../../src/protocol/lua/mutex/common.lua"),
 );
-const ACQUIRE: &str = include_str!("../../../src/protocol/lua/mutex/acquire.lua");
-const RELEASE: &str = include_str!("../../../src/protocol/lua/mutex/release.lua");
+const ACQUIRE: [&str; 3] = [
+    include_str!("../../../src/protocol/lua/shortcut/acquire.lua"),
+    COMMON,
+    include_str!("../../../src/protocol/lua/mutex/acquire.lua"),
+];
+const RELEASE: [&str; 3] = [
+    include_str!("../../../src/protocol/lua/shortcut/release.lua"),
+    COMMON,
+    include_str!("../../../src/protocol/lua/mutex/release.lua"),
+];
 
 /// Text to replace in the scripts, to show that the model notices.
 pub type Sabotage = Option<(&'static str, &'static str)>;
@@ -138,7 +146,7 @@ fn evaluate((keys, claim, call, sabotage): &Question) -> mlua::Result<(Keys, Ans
         Call::Release { bury: false } => (RELEASE, vec![id]),
     };
     let (from, to) = sabotage.unwrap_or_default();
-    let source = [COMMON, script].concat().replace(from, to);
+    let source = script.concat().replace(from, to);
 
     let (lua, mut keys) = (Lua::new(), keys.clone());
     lua.globals()

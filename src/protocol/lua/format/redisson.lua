@@ -21,12 +21,8 @@ local function update(ttl, value)
 end
 
 local function create(value, ttl)
-  if redis.call('EXISTS', lock) == 1 then
-    return false
-  end
   redis.call('HSET', lock, 'leasehold', value)
   update(ttl)
-  return true
 end
 
 local function remove()

@@ -1,6 +1,6 @@
 -- The Plain and owner-JSON formats: a string at KEYS[1], with a TTL.
 --
--- Every format defines these five functions, and the mutex scripts use no other access to the lock.
+-- Every format defines these five functions, and lua/mutex uses no other access to the lock.
 
 local lock = KEYS[1]
 
@@ -13,9 +13,9 @@ local function read()
   return value
 end
 
--- Takes the lock if it is free, and says whether it did.
+-- Takes a lock that is free.
 local function create(value, ttl)
-  return redis.call('SET', lock, value, 'NX', 'PX', ttl)
+  redis.call('SET', lock, value, 'NX', 'PX', ttl)
 end
 
 -- Sets the time left of a lock that is ours, and replaces its value if one is given.

@@ -38,11 +38,7 @@ local function update(ttl, value)
 end
 
 local function create(value, ttl)
-  if read() then
-    return false
-  end
   update(ttl, value)
-  return true
 end
 
 local function remove()

@@ -16,10 +16,6 @@ local micros = clock()
 local value = ARGV[2] .. micros .. ARGV[3]
 local blocked = role == 'check' or role == 'race'
 
-if not blocked and redis.call('EXISTS', line, private) == 0 and create(value, ttl) then
-  return next_token(counter, micros)
-end
-
 local now = millis(micros)
 local held = read()
 if type(held) == 'table' then

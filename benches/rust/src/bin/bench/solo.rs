@@ -28,6 +28,8 @@ fn reentry(server: &Server) {
     const TIMES: u32 = 1_000_000;
     let lock = Client::connect(server.url()).unwrap().mutex("re-entry");
     let _outer = lock.lock().unwrap();
+    // The renewal thread allocates when it first hears of the lock.
+    thread::sleep(Duration::from_millis(100));
     let round_trip = delay::round_trip(server.port());
     let (heap, started) = (Region::new(HEAP), Instant::now());
     (0..TIMES).for_each(|_| drop(black_box(lock.lock().unwrap())));
