@@ -106,6 +106,15 @@ pub use simulator::{Fault, Simulator};
 pub use store::claim::{Format, Mode};
 pub use store::holder::Holder;
 
+/// Compiles the manual's examples.
+#[cfg(all(doctest, feature = "macros", feature = "tls"))]
+#[doc = include_str!("../README.md")]
+#[doc = include_str!("../docs/deployment.md")]
+#[doc = include_str!("../docs/from-java.md")]
+#[doc = include_str!("../docs/operating.md")]
+#[doc = include_str!("../docs/other-languages.md")]
+struct Manual;
+
 /// Property tests draw the same cases in every run.
 #[cfg(test)]
 fn seeded() -> proptest::test_runner::Config {

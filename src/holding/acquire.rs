@@ -137,6 +137,9 @@ fn persist(
     kept: Option<u64>,
 ) -> Result<Option<Arc<Tenure>>> {
     let mut outage = place.and_then(Place::outage);
+    if let Some(outage) = outage.take_if(|outage| outage.has_outlasted(core, wait)) {
+        return Err(outage.error);
+    }
     let mut backoff = Backoff::new();
     let mut unconfirmed = Unconfirmed::default();
     loop {
@@ -144,12 +147,14 @@ fn persist(
         // A single try shows whether the outage is over. A long wait would hide that.
         let probing = outage.is_some();
         wait.probing.set(probing);
-        let outcome = attempt(core, want, wait, kept, &mut unconfirmed);
+        let mut since = outage.map(|outage| outage.since);
+        let outcome = attempt(core, want, wait, kept, || {
+            let run = unconfirmed.add(Instant::now());
+            since = Some(since.map_or(run, |since| since.min(run)));
+        });
         outage = match &outcome {
             Err(error) if error.is_unavailable() => Some(Outage {
-                since: (unconfirmed.since())
-                    .or(outage.map(|outage| outage.since))
-                    .unwrap_or_else(Instant::now),
+                since: since.unwrap_or_else(Instant::now),
                 error: error.clone(),
             }),
             _ => None,
@@ -180,7 +185,7 @@ fn attempt(
     want: &Want<'_>,
     wait: &Wait<'_>,
     place: Option<u64>,
-    unconfirmed: &mut Unconfirmed,
+    on_unconfirmed: impl FnOnce(),
 ) -> Result<Option<Arc<Tenure>>> {
     let claim = want.claim(ClaimId::random()?);
     let ttl = want.terms.first_ttl();
@@ -205,7 +210,7 @@ fn attempt(
     let (deadline, confirmed) = match establish(core, &claim, want.terms, &grant, called, wait) {
         Ok(established) => established,
         Err(error) => {
-            unconfirmed.add();
+            on_unconfirmed();
             let _ = core.release(abandon(claim), wait.parting_deadline());
             return Err(error);
         }

@@ -12,7 +12,6 @@ use super::owner;
 use super::tenure::{Loss, Signal, Tenure};
 use super::terms::{LONGEST, check_duration};
 use crate::observe::EventKind;
-use crate::store::wait::GRACE;
 use crate::store::{Claim, Renew};
 use crate::{Error, ErrorKind, Result};
 
@@ -200,7 +199,7 @@ impl Hold {
     pub(super) fn end_among(&self, ending: Ending, stalled: &mut bool) -> Result<()> {
         let started = Instant::now();
         let ended = self.end_by(ending, stalled.then_some(started));
-        *stalled |= started.elapsed() >= GRACE.min(self.engine.settings().request_timeout);
+        *stalled |= started.elapsed() >= self.engine.settings().request_timeout / 2;
         ended
     }
 

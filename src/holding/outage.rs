@@ -1,6 +1,7 @@
 //! Telling when a call should give up on a store that keeps failing (invariant 5).
 
-use std::time::Instant;
+use std::ops::RangeInclusive;
+use std::time::{Duration, Instant};
 
 use super::engine::Core;
 use crate::Error;
@@ -24,21 +25,31 @@ impl Outage {
 /// While replicas are down, contenders see each other's doomed grants as a busy lock. Such an answer
 /// seems to end the outage, so a run of these is counted as one outage all the same.
 #[derive(Default)]
-pub(super) struct Unconfirmed {
-    first: Option<Instant>,
-    count: u32,
-}
+pub(super) struct Unconfirmed(Option<RangeInclusive<Instant>>);
 
 impl Unconfirmed {
-    /// Fewer than this may be separate accidents, far apart in one long wait.
-    const RUN: u32 = 3;
+    /// Failures that are further apart than this are separate accidents in one long wait.
+    const GAP: Duration = Duration::from_secs(60);
 
-    pub(super) fn add(&mut self) {
-        self.first.get_or_insert_with(Instant::now);
-        self.count += 1;
+    /// Adds a failure, and returns when its run began.
+    pub(super) fn add(&mut self, now: Instant) -> Instant {
+        let run = self.0.take().filter(|run| now - *run.end() < Self::GAP);
+        *self
+            .0
+            .insert(run.map_or(now, |run| *run.start())..=now)
+            .start()
     }
+}
 
-    pub(super) fn since(&self) -> Option<Instant> {
-        self.first.filter(|_| self.count >= Self::RUN)
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_failure_long_after_the_last_starts_a_new_run() {
+        let (mut failures, start) = (Unconfirmed::default(), Instant::now());
+        let at = |seconds| start + Duration::from_secs(seconds);
+        let runs = [0, 50, 100, 600].map(|seconds| failures.add(at(seconds)));
+        assert_eq!(runs, [at(0), at(0), at(0), at(600)]);
     }
 }

@@ -229,21 +229,16 @@ impl Once {
         let outage_timeout = self.target.client.0.engine.settings().outage_timeout;
         let (started, mut backoff) = (Instant::now(), Backoff::new());
         let cause = loop {
-            let stored = guard.ensure_held().and_then(|()| {
-                self.target.ask(
-                    Mode::Mutex,
-                    guard.view().claim().id,
-                    |store, claim, deadline| {
-                        store.write_record(claim, record, self.window, deadline)
-                    },
-                )
+            // The store checks the owner, and the key may be ours even if the guard has given up.
+            let id = guard.view().claim().id;
+            let stored = self.target.ask(Mode::Mutex, id, |store, claim, deadline| {
+                store.write_record(claim, record, self.window, deadline)
             });
+            let is_late = !guard.is_held() || started.elapsed() >= outage_timeout;
             match stored {
                 Ok(true) => return Ok(()),
                 Ok(false) => break Error::new(ErrorKind::Lost, "the lock's key is gone"),
-                Err(error) if !error.is_unavailable() || started.elapsed() >= outage_timeout => {
-                    break error;
-                }
+                Err(error) if !error.is_unavailable() || is_late => break error,
                 Err(_) => thread::sleep(backoff.next()),
             }
         };

@@ -46,7 +46,12 @@ impl Contents {
         });
         let holders = holders.collect();
         Ok(Self {
-            redis_type,
+            // A shared lock's key can outlast its holders.
+            redis_type: if !kind.is_empty() && rows.is_empty() {
+                "none".into()
+            } else {
+                redis_type
+            },
             holders,
             timestamp,
         })

@@ -6,6 +6,7 @@ use crate::servers::Script;
 use crate::store::{Claim, Format, Mode};
 
 const COMMON: &str = include_str!("lua/common.lua");
+const FORCE_ONCE: &str = include_str!("lua/force_once.lua");
 
 /// The scripts of one way of storing a lock.
 pub(super) struct Scripts {
@@ -30,7 +31,7 @@ static SHARED: LazyLock<Scripts> = LazyLock::new(|| Scripts {
     acquire: shared_script(include_str!("lua/shared/acquire.lua")),
     renew: shared_script(include_str!("lua/shared/renew.lua")),
     release: shared_script(include_str!("lua/shared/release.lua")),
-    force: shared_script(include_str!("lua/shared/force.lua")),
+    force: shared_script(&[FORCE_ONCE, include_str!("lua/shared/force.lua")].concat()),
 });
 
 const STRING_FORMAT: &str = include_str!("lua/format/string.lua");
@@ -56,7 +57,11 @@ fn mutex(format: &str, shortcuts: [&str; 2]) -> Scripts {
         acquire: mutex_script(shortcuts[0], format, include_str!("lua/mutex/acquire.lua")),
         renew: mutex_script("", format, include_str!("lua/mutex/renew.lua")),
         release: mutex_script(shortcuts[1], format, include_str!("lua/mutex/release.lua")),
-        force: mutex_script("", format, include_str!("lua/mutex/force.lua")),
+        force: mutex_script(
+            "",
+            format,
+            &[FORCE_ONCE, include_str!("lua/mutex/force.lua")].concat(),
+        ),
     }
 }
 

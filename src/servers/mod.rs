@@ -10,6 +10,7 @@ mod dial;
 mod discovery;
 mod failure;
 mod parked;
+mod pipeline;
 pub(crate) mod placement;
 mod pool;
 mod request;
@@ -198,14 +199,17 @@ impl Servers {
             return Ok(Vec::new());
         };
         let server = self.router.route(first_key, deadline)?;
+        let follows_ask = matches!(via, Via::Pool) || self.router.is_leaving(first_key, server.id);
         let requests: Vec<_> = batch.iter().map(|(_, request)| request).collect();
         let replies = server.exchange(via, &requests, false, deadline);
         let replies = replies.inspect_err(|_| self.router.doubt())?.value;
         let results = batch.iter().zip(replies).map(|((key, request), reply)| {
             match self.redirect(key, &server, &reply)? {
-                Some(Redirect::Ask(target))
-                    if matches!(via, Via::Pool) || self.router.mark_leaving(key, server.id) =>
-                {
+                Some(Redirect::Ask(_)) if !follows_ask => {
+                    self.router.mark_leaving(key, server.id);
+                    server.accept(reply)
+                }
+                Some(Redirect::Ask(target)) => {
                     let reply = target.exchange(via, &[request], true, deadline)?.value;
                     target.accept(reply.into_iter().next().unwrap_or_default())
                 }

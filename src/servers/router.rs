@@ -258,9 +258,9 @@ impl Router {
         Ok(())
     }
 
-    /// Records an ASK, and says whether it was known already.
-    pub(super) fn mark_leaving(&self, key: &str, from: u64) -> bool {
-        self.leaving.write().insert(slot(key), from) == Some(from)
+    /// Records an ASK.
+    pub(super) fn mark_leaving(&self, key: &str, from: u64) {
+        self.leaving.write().insert(slot(key), from);
     }
 
     pub(super) fn is_leaving(&self, key: &str, from: u64) -> bool {

@@ -5,18 +5,22 @@ use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use redis::{Cmd, RedisResult, Value, cmd};
+use redis::{Cmd, Value};
 
 use super::address::Address;
 use super::connection::Connection;
 use super::dial::{Dialer, Facts};
 use super::failure::{self, is_error};
+use super::pipeline::{converse, replicas_wanted};
 use super::pool::{Link, Pool, PooledLink, Pools};
 use super::request::{Reply, Request};
 use crate::{Error, Result};
 
 /// A connection that has rested for less than this is used without a look at it.
 const IDLE: Duration = Duration::from_micros(500);
+
+/// A full server or a stuck credentials callback allows no new connection, and seldom recovers sooner.
+const BORROW_FOR: Duration = Duration::from_secs(5);
 
 /// What all of a client's servers have in common.
 pub(super) struct Pooling {
@@ -33,6 +37,13 @@ pub(crate) enum Via {
     Reserved,
 }
 
+#[derive(Default)]
+struct Reserved {
+    link: Link,
+    /// When it last failed. For a while after that, renewals use a free pooled connection instead.
+    failed: Option<Instant>,
+}
+
 pub(crate) struct Server {
     pub(crate) id: u64,
     pub(crate) address: Address,
@@ -41,7 +52,9 @@ pub(crate) struct Server {
     pub(super) facts: Arc<OnceLock<Facts>>,
     commands: OnceLock<Pool>,
     parked: OnceLock<Pool>,
-    reserved: Mutex<Link>,
+    reserved: Mutex<Reserved>,
+    /// Some connection has found it demoted or its login expired, so the reserved one is stale too.
+    is_outdated: AtomicBool,
     /// Counts failures. One dead connection suggests that the idle ones are dead too.
     epoch: AtomicU64,
     pub(super) refuses_blocking: AtomicBool,
@@ -59,6 +72,7 @@ impl Server {
             commands: OnceLock::new(),
             parked: OnceLock::new(),
             reserved: Mutex::default(),
+            is_outdated: AtomicBool::new(false),
             epoch: AtomicU64::new(0),
             refuses_blocking: AtomicBool::new(false),
         })
@@ -94,27 +108,40 @@ impl Server {
         asking: bool,
         deadline: Instant,
     ) -> Result<Reply<Vec<Value>>> {
-        let (mut pooled, mut reserved);
-        let link: &mut Link = match via {
-            Via::Pool => {
-                pooled = self.check_out(deadline)?;
-                &mut pooled
-            }
-            Via::Reserved => {
-                reserved = self
-                    .reserved
-                    .try_lock_until(deadline)
-                    .ok_or_else(|| self.crowded())?;
-                // Only its own failures count against it, since a new one may be hard to get: the
-                // server may be full, or the credentials callback stuck. The pool is the last resort.
-                reserved.epoch = self.epoch.load(Relaxed);
-                match self.take(&mut reserved, deadline - (deadline - Instant::now()) / 2) {
-                    Ok((connection, _)) => self.put_back(&mut reserved, connection),
-                    Err(_) => return self.exchange(Via::Pool, requests, asking, deadline),
-                }
-                &mut reserved
-            }
+        let send = |link: &mut Link| self.exchange_on(link, requests, asking, deadline);
+        if let Via::Pool = via {
+            return send(&mut *self.check_out(deadline)?);
+        }
+        let mut reserved =
+            (self.reserved.try_lock_until(deadline)).ok_or_else(|| self.crowded())?;
+        if self.is_outdated.swap(false, Relaxed) {
+            reserved.link.connection = None;
+        }
+        // Other connections' failures do not count against it, since a new one may be hard to get.
+        reserved.link.epoch = self.epoch.load(Relaxed);
+        let borrowed = (reserved
+            .failed
+            .filter(|failed| failed.elapsed() < BORROW_FOR))
+        .and_then(|_| self.commands.get()?.try_get());
+        let Some(mut borrowed) = borrowed else {
+            let reply = send(&mut reserved.link);
+            let refused = |reply: &Value| is_error(reply, "ERR");
+            let worked = reply
+                .as_ref()
+                .is_ok_and(|reply| !reply.value.iter().all(refused));
+            reserved.failed = (!worked).then(Instant::now);
+            return reply;
         };
+        send(&mut borrowed).inspect_err(|_| reserved.failed = None)
+    }
+
+    fn exchange_on(
+        &self,
+        link: &mut Link,
+        requests: &[&Request],
+        asking: bool,
+        deadline: Instant,
+    ) -> Result<Reply<Vec<Value>>> {
         let mut resent = false;
         loop {
             let (mut connection, was_idle) = self
@@ -125,6 +152,7 @@ impl Server {
                     // A new connection may find the new primary, or fresh credentials.
                     let outdated = |reply| is_error(reply, "READONLY") || is_error(reply, "NOAUTH");
                     if replies.iter().any(outdated) {
+                        self.is_outdated.store(true, Relaxed);
                         self.distrust_idle_connections();
                     } else {
                         self.put_back(link, connection);
@@ -134,7 +162,10 @@ impl Server {
                 }
                 Err(error) => {
                     connection.socket().abandon();
-                    self.distrust_idle_connections();
+                    // A full server closes new connections, and serves the old ones.
+                    if was_idle || error.is_timeout() {
+                        self.distrust_idle_connections();
+                    }
                     // A connection can be dead with no sign of it until it is used.
                     if !was_idle || error.is_timeout() {
                         return Err(failure::broken(&self.address, error));
@@ -224,71 +255,4 @@ impl Server {
     fn distrust_idle_connections(&self) {
         self.epoch.fetch_add(1, Relaxed);
     }
-}
-
-fn replicas_wanted(requests: &[&Request]) -> u32 {
-    requests
-        .iter()
-        .map(|request| request.replicas)
-        .max()
-        .unwrap_or(0)
-}
-
-/// One round trip, and a second for any scripts that the server lacks. Also gives WAIT's reply.
-fn converse(
-    connection: &mut Connection,
-    requests: &[&Request],
-    asking: bool,
-    deadline: Instant,
-) -> RedisResult<(Vec<Value>, Option<Value>)> {
-    let replicas = replicas_wanted(requests);
-    let mut round = |commands: &mut dyn ExactSizeIterator<Item = &Cmd>| -> RedisResult<_> {
-        let count = commands.len();
-        let mut packed = Vec::new();
-        for command in commands {
-            if asking {
-                cmd("ASKING").write_packed_command(&mut packed);
-            }
-            command.write_packed_command(&mut packed);
-        }
-        if replicas > 0 {
-            // WAIT covers only its own connection. It must give up in time for its reply to arrive.
-            let patience = ((deadline - Instant::now()) / 2).as_millis().max(1) as u64;
-            cmd("WAIT")
-                .arg(replicas)
-                .arg(patience)
-                .write_packed_command(&mut packed);
-        }
-        connection.send(&packed, deadline)?;
-        let mut replies = Vec::with_capacity(count);
-        for _ in 0..count {
-            let refusal = asking.then(|| connection.receive(deadline)).transpose()?;
-            let reply = connection.receive(deadline)?;
-            replies.push(
-                refusal
-                    .filter(|reply| *reply != Value::Okay)
-                    .unwrap_or(reply),
-            );
-        }
-        Ok((
-            replies,
-            (replicas > 0)
-                .then(|| connection.receive(deadline))
-                .transpose()?,
-        ))
-    };
-
-    let (mut replies, acknowledged) = round(&mut requests.iter().map(|request| &request.command))?;
-    let (missing, sources): (Vec<_>, Vec<_>) = (replies.iter_mut().zip(requests))
-        .filter(|(reply, _)| is_error(reply, "NOSCRIPT"))
-        .map(|(reply, request)| (reply, request.with_source()))
-        .unzip();
-    if missing.is_empty() {
-        return Ok((replies, acknowledged));
-    }
-    let (again, acknowledged) = round(&mut sources.iter())?;
-    for (reply, value) in missing.into_iter().zip(again) {
-        *reply = value;
-    }
-    Ok((replies, acknowledged))
 }

@@ -247,3 +247,32 @@ fn a_lock_that_is_left_to_expire_stays_though_its_confirmation_fails() -> Result
     assert!(!release.has_fired());
     Ok(())
 }
+
+#[test]
+fn a_late_copy_of_a_forced_unlock_that_found_nothing_removes_nothing() -> Result<()> {
+    let server = Server::start();
+    let lock = proxied(&server, usual).mutex("a");
+    lock.force_unlock()?;
+    let (keep, copies) = crossbeam_channel::unbounded();
+    server.proxy().on(
+        move |request| keep.send(request.to_vec()).is_ok(),
+        Action::CutBeforeRequest,
+    );
+    assert!(!lock.force_unlock()?);
+    let guard = lock.lock()?;
+    server
+        .connection()
+        .req_packed_command(&copies.recv().unwrap())
+        .unwrap();
+    guard.unlock()
+}
+
+#[test]
+fn one_slow_release_leaves_none_of_a_multi_lock_behind() -> Result<()> {
+    let server = Server::start();
+    let guard = proxied(&server, |builder| builder.request_timeout(PATIENCE))
+        .multi(["a", "b"])
+        .lock()?;
+    server.proxy().delay(Direction::Replies, ms(300));
+    guard.unlock()
+}

@@ -9,6 +9,7 @@ mod leaks;
 #[cfg(feature = "macros")]
 mod locked;
 mod lost_messages;
+mod manual;
 mod outage;
 mod ownership;
 mod peers;

@@ -172,11 +172,44 @@ fn renewal_needs_no_new_connection() -> Result<()> {
     outlasts(&client.mutex("a").lease(SHORT).lock()?.watch(), SHORT * 2);
 
     server.proxy().heal();
+    let client = proxied(&server, usual);
     let guard = client.mutex("a").lease(SHORT).lock()?;
     outlasts(&guard.watch(), SHORT);
     server.proxy().refuse();
     server.proxy().on(wire::acquire, Action::CutBeforeRequest);
     assert_eq!(kind(client.mutex("b").try_lock()), Unavailable);
     outlasts(&guard.watch(), SHORT * 2);
+    Ok(())
+}
+
+#[test]
+fn a_server_at_its_connection_limit_still_renews_and_releases() -> Result<()> {
+    let server = Server::start();
+    let guard = direct(&server).mutex("a").lease(secs(1)).lock()?;
+    server.query::<()>(&["CONFIG", "SET", "maxclients", "1"]);
+    outlasts(&guard.watch(), secs(2));
+    guard.unlock()
+}
+
+#[test]
+fn renewal_connects_anew_once_its_server_is_found_demoted() -> Result<()> {
+    let (server, primary) = (Server::start(), Server::start());
+    let client = proxied(&server, usual);
+    outlasts(&client.mutex("a").lease(SHORT).lock()?.watch(), SHORT);
+    primary.kill();
+    server.query::<()>(&["REPLICAOF", "127.0.0.1", &primary.port().to_string()]);
+    assert_eq!(kind(client.mutex("a").try_lock()), Unavailable);
+    server.query::<()>(&["REPLICAOF", "NO", "ONE"]);
+    // Behind a name that has moved, only a new connection would reach the new primary.
+    let mut admin = server.connection();
+    let newest: u64 = fixture::redis::cmd("CLIENT")
+        .arg("ID")
+        .query(&mut admin)
+        .unwrap();
+    outlasts(&client.mutex("a").lease(SHORT).lock()?.watch(), SHORT);
+    let clients: String = server.query(&["CLIENT", "LIST"]);
+    let id = |line: &str| line[3..line.find(' ').unwrap()].parse::<u64>().unwrap();
+    let mut scripted = clients.lines().filter(|line| line.contains("cmd=eval"));
+    assert!(scripted.all(|line| id(line) > newest), "{clients}");
     Ok(())
 }

@@ -257,3 +257,47 @@ fn the_timestamp_format_respects_live_legacy_holders_and_replaces_expired_ones()
     assert!(exists(&server, "a"));
     Ok(())
 }
+
+#[test]
+fn a_shared_lock_whose_holders_have_expired_has_no_holders() -> Result<()> {
+    let server = Server::start();
+    let permits = direct(&server).semaphore("a", 2);
+    let long = permits.acquire()?;
+    permits
+        .clone()
+        .fixed_lease(SHORT)
+        .acquire()?
+        .leave_to_expire()?;
+    long.release()?;
+    eventually("the holder to expire", || {
+        permits.holders().unwrap().is_empty()
+    });
+    Ok(())
+}
+
+#[test]
+fn inspecting_or_forcing_a_name_as_another_primitive_fails_on_both_stores() -> Result<()> {
+    let server = Server::start();
+    for client in [direct(&server), Client::in_memory()] {
+        let permit = client.semaphore("a", 2).acquire()?;
+        fails(client.mutex("a").is_locked(), Invalid, "a semaphore");
+        fails(client.mutex("a").force_unlock(), Invalid, "a semaphore");
+        permit.release()?;
+    }
+    Ok(())
+}
+
+#[test]
+fn a_result_that_outlasts_a_shutdown_is_still_recorded() -> Result<()> {
+    let server = Server::start();
+    let client = direct(&server);
+    let _ = client.once("a", secs(60)).run(|_| {
+        client.shutdown(Duration::ZERO);
+        Ok::<_, Error>("first")
+    });
+    let duplicate = direct(&server)
+        .once("a", secs(60))
+        .run(|_| Ok::<_, Error>("second"))?;
+    assert_eq!(duplicate.value, b"first");
+    Ok(())
+}

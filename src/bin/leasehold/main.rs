@@ -7,6 +7,8 @@ mod inspect;
 #[cfg(unix)]
 mod run;
 #[cfg(unix)]
+mod supervise;
+#[cfg(unix)]
 mod watchdog;
 
 use std::process::ExitCode;

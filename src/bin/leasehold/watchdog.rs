@@ -1,50 +1,63 @@
-//! A second process that leads the command's process group, and kills the group if `leasehold`
-//! dies or freezes. Neither could be handled from inside.
+//! A second process that kills the command's group if `leasehold` dies or freezes. Neither could be
+//! handled from inside.
 //!
-//! Each line of its input is how many milliseconds the group may live from now.
+//! Its input is 64-bit numbers: minus the id of the group, or else the microsecond of the monotonic
+//! clock until which the group may live.
 
-use std::io::{self, Write};
+use std::io::{self, PipeWriter, Read, Write};
 use std::os::unix::process::CommandExt;
-use std::process::{Child, Command, ExitCode, Stdio};
+use std::process::{self, Child, Command, ExitCode, Stdio};
 use std::time::Duration;
 use std::{env, thread};
 
 use nix::sys::signal::{Signal, killpg};
-use nix::unistd::{Pid, getpid};
+use nix::time::ClockId;
+use nix::unistd::Pid;
 
 const ARGUMENT: &str = "--internal-watchdog";
 
-pub struct Watchdog(Child);
+pub struct Watchdog {
+    process: Child,
+    input: PipeWriter,
+}
+
+fn now() -> Duration {
+    ClockId::CLOCK_MONOTONIC
+        .now()
+        .expect("every Unix has this clock")
+        .into()
+}
 
 impl Watchdog {
-    /// It inherits the caller's blocked signals, so those sent to the group pass it by.
+    /// It has a group of its own, so that what stops or kills this one passes it by.
     pub fn start() -> io::Result<Self> {
+        let (orders, input) = io::pipe()?;
         let mut command = Command::new(env::current_exe()?);
-        command.arg(ARGUMENT).process_group(0);
-        (command.stdin(Stdio::piped()).stdout(Stdio::null()))
+        command.arg(ARGUMENT).process_group(0).stdin(orders);
+        let process = command
+            .stdout(Stdio::null())
             .stderr(Stdio::null())
-            .spawn()
-            .map(Self)
+            .spawn()?;
+        Ok(Self { process, input })
     }
 
-    pub fn group(&self) -> Pid {
-        Pid::from_raw(self.0.id() as i32)
+    /// What the group's leader calls before it runs the command, so that it never runs unwatched.
+    pub fn enlistment(&self) -> io::Result<impl Fn() -> io::Result<()> + use<>> {
+        let input = self.input.try_clone()?;
+        Ok(move || (&input).write_all(&(-i64::from(process::id())).to_ne_bytes()))
     }
 
-    pub fn allow(&mut self, time: Duration) {
-        // A failure means that the group has been killed, which its command's exit reports.
-        let line = format!("{}\n", time.as_millis());
-        let _ = (self.0.stdin.as_mut()).map(|input| input.write_all(line.as_bytes()));
+    /// The clock is read before `time` is, so that a pause cannot make the deadline later.
+    pub fn allow(&mut self, time: impl FnOnce() -> Duration) {
+        let until = (now() + time()).as_micros() as i64;
+        // A failure means that it has killed the group, which the command's exit reports.
+        let _ = self.input.write_all(&until.to_ne_bytes());
     }
 
-    pub fn signal_group(&self, signal: Signal) {
-        let _ = killpg(self.group(), signal);
-    }
-
-    /// Ends the watchdog alone. What the command left in the background runs on, as under flock.
+    /// What the command left in the background runs on, without the lock.
     pub fn dismiss(mut self) {
-        let _ = self.0.kill();
-        let _ = self.0.wait();
+        let _ = self.process.kill();
+        let _ = self.process.wait();
     }
 }
 
@@ -53,18 +66,29 @@ pub fn is_called() -> bool {
 }
 
 pub fn serve() -> ExitCode {
-    let (send, allowances) = crossbeam_channel::unbounded();
+    let (send, orders) = crossbeam_channel::unbounded();
     thread::spawn(move || {
-        let mut lines = io::stdin()
-            .lines()
-            .map_while(|line| line.ok()?.parse().ok());
-        lines.try_for_each(|millis| send.send(Duration::from_millis(millis)))
+        let mut bytes = [0; 8];
+        while io::stdin().read_exact(&mut bytes).is_ok()
+            && send.send(i64::from_ne_bytes(bytes)).is_ok()
+        {}
     });
-    let mut allowed = Duration::MAX;
-    while let Ok(next) = allowances.recv_timeout(allowed) {
-        allowed = next;
+    let (mut group, mut until) = (None, Duration::ZERO);
+    while let Ok(order) =
+        orders.recv_timeout(group.map_or(Duration::MAX, |_| until.saturating_sub(now())))
+    {
+        match u64::try_from(order) {
+            Ok(micros) => until = Duration::from_micros(micros),
+            // Group 1 would mean every process.
+            Err(_) => {
+                group = i32::try_from(order.unsigned_abs())
+                    .ok()
+                    .filter(|id| *id > 1)
+            }
+        }
     }
-    // This names a group only if the watchdog leads one, so calling it by hand harms nothing.
-    let _ = killpg(getpid(), Signal::SIGKILL);
+    if let Some(group) = group {
+        let _ = killpg(Pid::from_raw(group), Signal::SIGKILL);
+    }
     ExitCode::FAILURE
 }

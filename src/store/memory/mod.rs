@@ -218,9 +218,10 @@ impl Store for MemoryStore {
     }
 
     fn holders(&self, claim: &Claim, _: Instant) -> Result<Vec<Holder>> {
-        Ok(self
-            .reach()?
-            .update(claim.key(), |slot| slot.describe(claim.key())))
+        self.reach()?.update(claim.key(), |slot| {
+            slot.ensure_same_primitive(claim.mode)?;
+            Ok(slot.describe(claim.key()))
+        })
     }
 
     fn list(&self, prefix: &str, _: Duration) -> Result<Vec<Holder>> {
@@ -236,8 +237,8 @@ impl Store for MemoryStore {
         Ok(holders.collect())
     }
 
-    fn force_unlock(&self, claim: &Claim, _: Instant) -> Result<bool> {
-        self.0.lock().ensure_up()?;
+    fn force_unlock(&self, claim: &Claim, deadline: Instant) -> Result<bool> {
+        self.holders(claim, deadline)?;
         Ok(self.seize(claim.key(), None))
     }
 

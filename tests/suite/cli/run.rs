@@ -174,3 +174,38 @@ fn the_command_does_not_outlive_the_lease_of_a_frozen_leasehold() {
     child.thaw();
     assert_eq!(child.wait().code(), Some(76));
 }
+
+#[test]
+fn a_command_that_makes_its_own_group_is_stopped_all_the_same() {
+    let server = Server::start();
+    let script = "exec perl -e 'setpgrp; $| = 1; print qq(ready\\n); sleep 600'";
+    let child = running(&server.url(), "3", script);
+    server.query::<()>(&["DEL", "a"]);
+    await_all_gone(&child);
+    assert_eq!(child.wait().code(), Some(76));
+}
+
+#[test]
+fn a_stop_from_the_terminal_does_not_stop_renewal() {
+    let server = Server::start();
+    let child = running(&server.url(), "1.5", "echo ready; read line");
+    signal(&child, libc::SIGTSTP);
+    assert_eq!(kind(direct(&server).mutex("a").try_lock_for(secs(3))), Busy);
+    child.send("");
+    assert!(child.wait().success());
+}
+
+#[test]
+fn a_signalled_commands_children_finish_under_the_lock() {
+    let server = Server::start();
+    let worker =
+        "trap 'sleep 1; echo finished; exit' TERM; echo ready; while :; do sleep 0.1; done";
+    let child = running(
+        &server.url(),
+        "12",
+        &format!("sh -c \"{worker}\" 2>&-; true"),
+    );
+    signal(&child, libc::SIGTERM);
+    let _next = direct(&server).mutex("a").lock().unwrap();
+    assert_eq!(child.lines().recv_timeout(ms(300)).unwrap(), "finished");
+}

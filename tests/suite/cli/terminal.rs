@@ -85,3 +85,12 @@ fn the_command_has_the_keyboard_and_gives_it_back() {
     session.shows("outer two");
     assert!(lock_keys(&server).is_empty());
 }
+
+#[test]
+fn a_command_with_redirected_input_can_still_prompt() {
+    let server = Server::start();
+    let script = r#""$0" run a -- sh -c 'read a </dev/tty; echo "got $a"' </dev/null"#;
+    let mut session = Session::start(&server, script);
+    session.press("secret\n");
+    session.shows("got secret");
+}

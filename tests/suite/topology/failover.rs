@@ -100,7 +100,11 @@ fn contenders_give_up_when_the_replicas_stay_down() {
             .unwrap()
             .mutex("a")
     };
-    for contender in [(); 3].map(|()| waiter(&lock())) {
-        fails(contender.join(), Unavailable, "required replicas");
-    }
+    let locks = [(); 3].map(|()| lock());
+    let contenders: Vec<_> = (0..60).map(|index| waiter(&locks[index % 3])).collect();
+    within(secs(10), || {
+        for contender in contenders {
+            fails(contender.join(), Unavailable, "required replicas");
+        }
+    });
 }
