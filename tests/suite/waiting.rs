@@ -67,8 +67,9 @@ fn processes_are_served_in_order_of_arrival_through_their_checks() -> Result<()>
         waiter
     };
     let waiters: Vec<_> = (1..=5).map(arrive).collect();
+    let before = server.calls("blpop");
     waiters[0].stays_blocked_for(secs(1));
-    assert_eq!(server.calls("blpop"), 5);
+    assert_eq!(server.calls("blpop"), before);
     drop(guard);
     let tokens: Vec<_> = waiters
         .into_iter()
@@ -89,12 +90,14 @@ fn a_release_wakes_one_waiter_and_threads_share_one_place() -> Result<()> {
         task(move || send.send(lock.lock().map(Guard::leave_to_expire)));
     }
     await_blocked(&server, 3);
+    let before = server.calls("blpop");
     drop(guard);
     leases.recv_timeout(PATIENCE).unwrap()??;
     // The winner's next thread takes its process's place.
     await_blocked(&server, 3);
     assert!(leases.is_empty());
-    assert_eq!(server.calls("blpop"), 4);
+    // One has ended and one has begun. Which of them is counted depends on the server's version.
+    assert_eq!(server.calls("blpop"), before + 1);
     Ok(())
 }
 
