@@ -25,6 +25,8 @@ impl Session {
         // SAFETY: these are system calls that neither allocate nor take a lock.
         let command = unsafe {
             command.pre_exec(|| {
+                // A test run that a script put in the background would pass on an ignored Ctrl-C.
+                libc::signal(libc::SIGINT, libc::SIG_DFL);
                 libc::setsid();
                 libc::ioctl(0, libc::TIOCSCTTY as _, 0);
                 Ok(())
@@ -73,7 +75,7 @@ fn a_wait_shows_who_holds_the_lock() -> Result<()> {
 #[test]
 fn the_command_has_the_keyboard_and_gives_it_back() {
     let server = Server::start();
-    let script = r#""$0" run a -- sh -c 'echo ready; read a; echo "inner $a"; exec sleep 600'
+    let script = r#""$0" run a -- sh -c 'echo ready; read a; echo "inner $a"; read a'
                     echo "status $?"; read b; echo "outer $b""#;
     let mut session = Session::start(&server, script);
     session.shows("ready");
