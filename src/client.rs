@@ -15,7 +15,8 @@ use crate::{
 /// A connection pool and a renewal thread. Make one per process and clone it; clones share both.
 ///
 /// The threads end when the last clone, primitive and guard are gone. A client does not survive a
-/// `fork`: in the child, its guards are not held and its calls are errors.
+/// `fork`: in the child, its guards are not held and its calls are errors. A child that needs locks
+/// must be forked before the first client is made, or must `exec`.
 #[derive(Clone)]
 pub struct Client(pub(crate) Arc<Shared>);
 

@@ -87,7 +87,7 @@ impl Engine {
             Ok(&self.0.core)
         } else {
             Err(Error::invalid(
-                "the client was made before a fork; make a new one in the child",
+                "the client was made before a fork; fork first, or have the child exec",
             ))
         }
     }

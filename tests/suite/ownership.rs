@@ -98,22 +98,24 @@ fn a_forked_child_is_no_owner_and_disturbs_nothing() {
     process::alone(|| {
         let server = Server::start();
         let lock = direct(&server).mutex("a");
-        let (guard, url) = (lock.lock().unwrap(), server.url());
+        let guard = lock.lock().unwrap();
         // SAFETY: the child runs only this test's code, and leaves without running destructors.
         let child = unsafe { libc::fork() };
         if child == 0 {
-            let disowned = !guard.is_held() && !lock.is_held_by_current_thread();
-            let refused = kind(lock.try_lock()) == Invalid;
-            let own = Client::connect(url).unwrap();
-            let excluded = kind(own.mutex("a").try_lock()) == Busy && own.mutex("b").lock().is_ok();
-            drop((guard, lock));
+            // A panic that went further would stop the parent's server.
+            let checked = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| {
+                assert!(!guard.is_held() && !lock.is_held_by_current_thread());
+                assert_eq!(kind(lock.try_lock()), Invalid);
+                drop((guard, lock));
+            }));
             // SAFETY: it only ends the process.
-            unsafe { libc::_exit(i32::from(!(disowned && refused && excluded))) };
+            unsafe { libc::_exit(i32::from(checked.is_err())) };
         }
         let mut status = -1;
         // SAFETY: `status` outlives the call.
         unsafe { libc::waitpid(child, &mut status, 0) };
         assert_eq!(status, 0);
+        assert_eq!(lock_keys(&server), ["a"]);
         guard.unlock().unwrap();
     });
 }
