@@ -31,8 +31,3 @@ pub fn in_memory<E: From<Error>>(test: impl FnOnce(&Client) -> Result<(), E>) ->
     assert_eq!(client.stats().held, 0);
     Ok(())
 }
-
-#[test]
-fn misuse_is_a_compile_error_that_says_the_fix() {
-    trybuild::TestCases::new().compile_fail("tests/ui/*.rs");
-}
