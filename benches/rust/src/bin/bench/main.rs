@@ -19,7 +19,7 @@ use delay::Delay;
 use figures::Figures;
 use workloads::WORKLOADS;
 
-/// Measures leasehold beside its peers. A whole run takes about 25 minutes.
+/// Measures leasehold beside its peers. A whole run takes about 30 minutes.
 #[derive(Parser)]
 struct Args {
     /// Run only these parts, named as in the headings of the output.
