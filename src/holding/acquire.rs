@@ -137,7 +137,10 @@ fn persist(
     kept: Option<u64>,
 ) -> Result<Option<Arc<Tenure>>> {
     let mut outage = place.and_then(Place::outage);
-    if let Some(outage) = outage.take_if(|outage| outage.has_outlasted(core, wait)) {
+    // A failure from before this call began says nothing about the store now.
+    let is_final =
+        |outage: &mut Outage| outage.last > wait.started && outage.has_outlasted(core, wait);
+    if let Some(outage) = outage.take_if(is_final) {
         return Err(outage.error);
     }
     let mut backoff = Backoff::new();
@@ -149,12 +152,15 @@ fn persist(
         wait.probing.set(probing);
         let mut since = outage.map(|outage| outage.since);
         let outcome = attempt(core, want, wait, kept, || {
-            let run = unconfirmed.add(Instant::now());
-            since = Some(since.map_or(run, |since| since.min(run)));
+            since = since
+                .into_iter()
+                .chain(unconfirmed.add(Instant::now()))
+                .min();
         });
         outage = match &outcome {
             Err(error) if error.is_unavailable() => Some(Outage {
                 since: since.unwrap_or_else(Instant::now),
+                last: Instant::now(),
                 error: error.clone(),
             }),
             _ => None,

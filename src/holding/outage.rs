@@ -1,7 +1,6 @@
 //! Telling when a call should give up on a store that keeps failing (invariant 5).
 
-use std::ops::RangeInclusive;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use super::engine::Core;
 use crate::Error;
@@ -11,6 +10,7 @@ use crate::store::wait::Wait;
 #[derive(Clone)]
 pub(super) struct Outage {
     pub(super) since: Instant,
+    pub(super) last: Instant,
     pub(super) error: Error,
 }
 
@@ -25,31 +25,34 @@ impl Outage {
 /// While replicas are down, contenders see each other's doomed grants as a busy lock. Such an answer
 /// seems to end the outage, so a run of these is counted as one outage all the same.
 #[derive(Default)]
-pub(super) struct Unconfirmed(Option<RangeInclusive<Instant>>);
+pub(super) struct Unconfirmed {
+    first: Option<Instant>,
+    count: u32,
+}
 
 impl Unconfirmed {
-    /// Failures that are further apart than this are separate accidents in one long wait.
-    const GAP: Duration = Duration::from_secs(60);
+    /// Fewer than this may be separate accidents in one long wait. The time between them proves
+    /// nothing, as among many contenders a call's turns are far apart.
+    const RUN: u32 = 3;
 
-    /// Adds a failure, and returns when its run began.
-    pub(super) fn add(&mut self, now: Instant) -> Instant {
-        let run = self.0.take().filter(|run| now - *run.end() < Self::GAP);
-        *self
-            .0
-            .insert(run.map_or(now, |run| *run.start())..=now)
-            .start()
+    /// Adds a failure, and returns when the outage began if there is one.
+    pub(super) fn add(&mut self, now: Instant) -> Option<Instant> {
+        let first = *self.first.get_or_insert(now);
+        self.count = self.count.saturating_add(1);
+        (self.count >= Self::RUN).then_some(first)
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use std::time::Duration;
+
     use super::*;
 
     #[test]
-    fn a_failure_long_after_the_last_starts_a_new_run() {
+    fn three_failures_are_an_outage_however_far_apart_and_two_are_not() {
         let (mut failures, start) = (Unconfirmed::default(), Instant::now());
-        let at = |seconds| start + Duration::from_secs(seconds);
-        let runs = [0, 50, 100, 600].map(|seconds| failures.add(at(seconds)));
-        assert_eq!(runs, [at(0), at(0), at(0), at(600)]);
+        let runs = [0, 40, 600].map(|seconds| failures.add(start + Duration::from_secs(seconds)));
+        assert_eq!(runs, [None, None, Some(start)]);
     }
 }

@@ -44,7 +44,11 @@ pub(super) fn refused(address: &Address, error: ServerError) -> Error {
     let kind = if passing {
         ErrorKind::Unavailable
     } else if ["NOAUTH", "NOPERM", "WRONGPASS", "DENIED"].contains(&error.code())
-        || says(&["ACL failure", "user executing the script"])
+        || says(&[
+            "ACL failure",
+            "user executing the script",
+            "unauthenticated",
+        ])
     {
         ErrorKind::Denied
     } else if has_code(&error, "WRONGTYPE") || says(&["DB index", "SELECT is not allowed"]) {

@@ -53,7 +53,7 @@ pub(crate) struct Server {
     commands: OnceLock<Pool>,
     parked: OnceLock<Pool>,
     reserved: Mutex<Reserved>,
-    /// Some connection has found it demoted or its login expired, so the reserved one is stale too.
+    /// Some connection has found it demoted, so the reserved one is stale too.
     is_outdated: AtomicBool,
     /// Counts failures. One dead connection suggests that the idle ones are dead too.
     epoch: AtomicU64,
@@ -122,7 +122,7 @@ impl Server {
         let borrowed = (reserved
             .failed
             .filter(|failed| failed.elapsed() < BORROW_FOR))
-        .and_then(|_| self.commands.get()?.try_get());
+        .and_then(|_| self.borrow_open(deadline));
         let Some(mut borrowed) = borrowed else {
             let reply = send(&mut reserved.link);
             let refused = |reply: &Value| is_error(reply, "ERR");
@@ -133,6 +133,19 @@ impl Server {
             return reply;
         };
         send(&mut borrowed).inspect_err(|_| reserved.failed = None)
+    }
+
+    /// A pooled link that has a connection. A busy pool gets only a part of the time (invariant 7).
+    fn borrow_open(&self, deadline: Instant) -> Option<PooledLink> {
+        let pool = self.commands.get()?;
+        let mut link = pool.get_timeout((deadline - Instant::now()) / 4).ok()?;
+        // The pool hands out the link that was given back last, so those passed over are kept.
+        let mut passed = Vec::new();
+        while link.connection.is_none() || link.epoch != self.epoch.load(Relaxed) {
+            passed.push(link);
+            link = pool.try_get()?;
+        }
+        Some(link)
     }
 
     fn exchange_on(
@@ -150,9 +163,10 @@ impl Server {
             match converse(&mut connection, requests, asking, deadline) {
                 Ok((replies, acknowledged)) => {
                     // A new connection may find the new primary, or fresh credentials.
-                    let outdated = |reply| is_error(reply, "READONLY") || is_error(reply, "NOAUTH");
-                    if replies.iter().any(outdated) {
-                        self.is_outdated.store(true, Relaxed);
+                    let any = |code| replies.iter().any(|reply| is_error(reply, code));
+                    let demoted = any("READONLY");
+                    if demoted || any("NOAUTH") {
+                        self.is_outdated.fetch_or(demoted, Relaxed);
                         self.distrust_idle_connections();
                     } else {
                         self.put_back(link, connection);

@@ -183,6 +183,54 @@ fn renewal_needs_no_new_connection() -> Result<()> {
 }
 
 #[test]
+fn renewal_finds_the_one_open_connection_beneath_an_empty_link() -> Result<()> {
+    let server = Server::start();
+    let (asked, questions) = crossbeam_channel::unbounded();
+    let (answer, answers) = crossbeam_channel::unbounded();
+    answer.send(()).unwrap();
+    let client = proxied(&server, |builder| {
+        builder.credentials_with(move |_| {
+            let _ = asked.send(());
+            let granted = answers.recv();
+            granted.map(|()| leasehold::Credentials::user("default", "any"))
+        })
+    });
+    questions.recv().unwrap();
+    // The other call takes an empty link while the open one is in use, and gives it back later.
+    let (reply, other) = (
+        server.proxy().on(wire::acquire, Action::HoldReply),
+        client.mutex("b"),
+    );
+    let overlap = task(move || {
+        reply.wait();
+        let call = task(move || other.is_locked());
+        questions.recv().unwrap();
+        reply.release();
+        call
+    });
+    let guard = client.mutex("a").lease(secs(2)).lock()?;
+    drop(answer);
+    overlap.join().join().unwrap_err();
+    outlasts(&guard.watch(), secs(3));
+    Ok(())
+}
+
+#[test]
+fn a_login_that_another_connection_lacks_does_not_stop_renewal() -> Result<()> {
+    let server = Server::start();
+    let client = proxied(&server, usual);
+    let guard = client.mutex("a").lease(SHORT).lock()?;
+    outlasts(&guard.watch(), SHORT);
+    server.query::<()>(&["CONFIG", "SET", "requirepass", "new"]);
+    (server.proxy()).on(fixture::contains("other"), Action::CutBeforeRequest);
+    fails(client.mutex("other").is_locked(), Denied, "NOAUTH");
+    outlasts(&guard.watch(), SHORT * 2);
+    // Before a login, the server does not even parse a command with many arguments.
+    assert_eq!(kind(client.mutex("other").try_lock()), Denied);
+    Ok(())
+}
+
+#[test]
 fn a_server_at_its_connection_limit_still_renews_and_releases() -> Result<()> {
     let server = Server::start();
     let guard = direct(&server).mutex("a").lease(secs(1)).lock()?;
