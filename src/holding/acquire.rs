@@ -59,12 +59,7 @@ impl Engine {
     pub(crate) fn acquire(&self, want: &Want<'_>, patience: Patience) -> Result<Hold> {
         let core = self.core()?;
         let _active = core.activity.begin();
-        let wait = Wait::new(
-            patience,
-            core.settings.request_timeout,
-            want.cancel,
-            &core.shutdown,
-        );
+        let wait = self.wait(patience, want.cancel);
         let outcome = obtain(core, want, &wait);
         let waited = wait.started.elapsed();
         if wait.has_blocked() {

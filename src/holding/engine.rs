@@ -15,6 +15,7 @@ use super::report::Reporter;
 use super::tenure::{Loss, Tenure};
 use crate::observe::{EventKind, Observer, Stats};
 use crate::store::stamp::ClaimId;
+use crate::store::wait::{Patience, Wait};
 use crate::store::{Name, Store};
 use crate::{Cancel, Error, ErrorKind, Result};
 
@@ -96,6 +97,16 @@ impl Engine {
     pub(crate) fn store(&self) -> Result<(&dyn Store, Instant)> {
         self.core()
             .map(|core| (&*core.store, core.request_deadline()))
+    }
+
+    pub(crate) fn wait<'a>(&'a self, patience: Patience, cancel: Option<&'a Cancel>) -> Wait<'a> {
+        let core = &self.0.core;
+        Wait::new(
+            patience,
+            core.settings.request_timeout,
+            cancel,
+            &core.shutdown,
+        )
     }
 
     pub(crate) fn settings(&self) -> &Settings {

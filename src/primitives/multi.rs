@@ -102,7 +102,8 @@ impl MultiLock {
             .and_then(|()| guards.iter().try_for_each(Guard::ensure_held));
         if let Err(error) = outcome {
             // One deadline covers all of the releases. Those that miss it go on in the background.
-            let deadline = patience.parting_deadline();
+            let Target { client, cancel, .. } = &self.target;
+            let deadline = (client.0.engine.wait(patience, cancel.as_ref())).parting_deadline();
             guards
                 .into_iter()
                 .for_each(|guard| guard.entry.abort(deadline));

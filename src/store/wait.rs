@@ -49,7 +49,7 @@ impl Patience {
     }
 
     /// The deadline of a request that only tidies up, which is not worth a long wait.
-    pub(crate) fn parting_deadline(self) -> Instant {
+    fn parting_deadline(self) -> Instant {
         match self {
             Self::Until(deadline) => deadline.min(Instant::now()) + GRACE,
             Self::None | Self::Forever => Instant::now() + GRACE,
@@ -122,11 +122,18 @@ impl<'a> Wait<'a> {
 
     /// When a request that is sent now must have been answered.
     pub(crate) fn request_deadline(&self) -> Instant {
-        self.patience.bound(Instant::now() + self.request_timeout)
+        self.unless_interrupted(self.patience.bound(Instant::now() + self.request_timeout))
     }
 
     pub(crate) fn parting_deadline(&self) -> Instant {
-        self.patience.parting_deadline()
+        self.unless_interrupted(self.patience.parting_deadline())
+    }
+
+    /// All requests after an interruption share one grace, however many they are (invariant 5).
+    fn unless_interrupted(&self, usual: Instant) -> Instant {
+        (self.cancel.into_iter().chain([self.shutdown]))
+            .filter_map(Cancel::cancelled_at)
+            .fold(usual, |deadline, at| deadline.min(at + GRACE))
     }
 
     /// When to wake from a pause of this length, or sooner if the wait ends first.
@@ -188,4 +195,22 @@ impl Backoff {
 /// Between half of `pause` and all of it.
 pub(crate) fn jitter(pause: Duration) -> Duration {
     pause.mul_f64(0.5 + fastrand::f64() / 2.0)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn all_that_follows_an_interruption_shares_one_grace() {
+        for interrupted in 0..2 {
+            let causes = [Cancel::new(), Cancel::new()];
+            let wait = Wait::new(Patience::Forever, GRACE * 8, Some(&causes[0]), &causes[1]);
+            causes[interrupted].cancel();
+            let limit = Instant::now() + GRACE;
+            while Instant::now() + GRACE <= limit {}
+            causes[interrupted].cancel();
+            assert!(wait.parting_deadline() <= limit && wait.request_deadline() <= limit);
+        }
+    }
 }
