@@ -2,9 +2,8 @@
 
 use std::collections::HashMap;
 use std::fmt;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
-use std::sync::{Arc, OnceLock};
-use std::time::Instant;
 
 use parking_lot::Mutex;
 
@@ -34,7 +33,6 @@ pub struct Cancel(Arc<Shared>);
 #[derive(Default)]
 struct Shared {
     cancelled: AtomicBool,
-    cancelled_at: OnceLock<Instant>,
     wakers: Mutex<Wakers>,
 }
 
@@ -53,9 +51,8 @@ impl Cancel {
     /// Ends every wait that uses this, with [`ErrorKind::Cancelled`](crate::ErrorKind::Cancelled).
     ///
     /// A sleeping waiter returns at once. One with a request in flight returns when that is answered
-    /// or times out.
+    /// or reaches its timeout, within which a cluster's redirects and retries also fall.
     pub fn cancel(&self) {
-        self.0.cancelled_at.get_or_init(Instant::now);
         self.0.cancelled.store(true, SeqCst);
         // Waking under the mutex means that no waker runs once its subscription is dropped.
         for (_, wake) in self.0.wakers.lock().by_id.drain() {
@@ -66,10 +63,6 @@ impl Cancel {
     /// Whether [`cancel`](Self::cancel) has been called.
     pub fn is_cancelled(&self) -> bool {
         self.0.cancelled.load(SeqCst)
-    }
-
-    pub(crate) fn cancelled_at(&self) -> Option<Instant> {
-        self.0.cancelled_at.get().copied()
     }
 
     /// Calls `wake` upon cancellation. Subscribe first and test `is_cancelled` second.

@@ -152,6 +152,10 @@ fn persist(
                 .chain(unconfirmed.add(Instant::now()))
                 .min();
         });
+        if outcome.is_err() {
+            // An interruption cuts requests short, which says nothing about the store.
+            wait.ensure_uninterrupted()?;
+        }
         outage = match &outcome {
             Err(error) if error.is_unavailable() => Some(Outage {
                 since: since.unwrap_or_else(Instant::now),

@@ -235,7 +235,11 @@ impl Hold {
         let done = match ending {
             Ending::Outlived => Ok(()),
             Ending::Downgrade => core.downgrade(tenure),
-            Ending::Release if was_held.is_ok() && core.offer_turn(tenure, *token) => Ok(()),
+            Ending::Release | Ending::Unused
+                if was_held.is_ok() && core.offer_turn(tenure, *token) =>
+            {
+                Ok(())
+            }
             _ => core.retire(
                 tenure,
                 ending,

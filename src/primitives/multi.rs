@@ -68,7 +68,7 @@ impl MultiLock {
         self.acquire(Patience::None)
     }
 
-    /// Waits for at most `wait` in all.
+    /// Waits for at most `wait` in all. Each name takes a round trip of that, even if it is free.
     pub fn try_lock_for(&self, wait: Duration) -> Result<MultiGuard> {
         self.acquire(Patience::lasting(wait))
     }
@@ -95,6 +95,13 @@ impl MultiLock {
         let mut guards = Vec::with_capacity(self.names.len());
         let outcome = (self.names.iter())
             .try_for_each(|name| {
+                let (taken, count) = (guards.len(), self.names.len());
+                if taken > 0 && patience.is_overrun() {
+                    let message = format!(
+                        "busy: a multi-lock had time for only {taken} of its {count} names"
+                    );
+                    return Err(Error::new(ErrorKind::Busy, message));
+                }
                 target(name)
                     .guard(Mode::Mutex, patience)
                     .map(|guard| guards.push(guard))

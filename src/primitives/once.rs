@@ -10,7 +10,7 @@ use super::setters::waiting_setters;
 use super::target::Target;
 use crate::holding::{LONGEST, check_duration};
 use crate::store::stamp::ClaimId;
-use crate::store::wait::{Backoff, Patience};
+use crate::store::wait::{Backoff, Patience, Wait};
 use crate::store::{Name, Sharing};
 use crate::{Client, Error, ErrorKind, Guard, Mode, Result};
 
@@ -144,7 +144,9 @@ impl Once {
             Some(Duration::ZERO) => Patience::None,
             wait => Patience::lasting(wait.unwrap_or(Duration::MAX)),
         };
-        match self.replay(patience) {
+        let Target { client, cancel, .. } = &self.target;
+        let wait = client.0.engine.wait(patience, cancel.as_ref());
+        match self.replay(&wait) {
             Ok(Some(outcome)) => return Ok(outcome),
             // Taking the lock waits through an outage, and the record is read again under it.
             Err(error) if !error.is_unavailable() || patience.is_spent() => {
@@ -154,13 +156,14 @@ impl Once {
         }
         let guard = match self.target.guard(Mode::Mutex, patience) {
             // The holder may be only another duplicate on its way to the record.
-            Err(busy) if busy.is_busy() => return Ok(self.replay(patience)?.ok_or(busy)?),
+            Err(busy) if busy.is_busy() => return Ok(self.replay(&wait)?.ok_or(busy)?),
             other => other?,
         };
-        if let Some(outcome) = self.replay(patience)? {
-            return Ok(outcome);
+        let replayed = self.replay(&wait).transpose();
+        if let Some(outcome) = replayed.or_else(|| guard.ensure_held().err().map(Err)) {
+            guard.entry.abort(wait.request_deadline());
+            return Ok(outcome?);
         }
-        guard.ensure_held()?;
 
         let result = work(&guard)?.and_then(|bytes| self.target.named(|| self.check_size(bytes)));
         let record = Record {
@@ -199,10 +202,13 @@ impl Once {
         Ok(result)
     }
 
-    fn replay(&self, patience: Patience) -> Result<Option<Outcome<Vec<u8>>>> {
+    fn replay(&self, wait: &Wait<'_>) -> Result<Option<Outcome<Vec<u8>>>> {
         self.target
-            .ask(Mode::Mutex, ClaimId::NONE, |store, claim, deadline| {
-                let Some(bytes) = store.read_record(claim, patience.bound(deadline))? else {
+            .ask(Mode::Mutex, ClaimId::NONE, |store, claim, _| {
+                let read = store.read_record(claim, wait.request_deadline());
+                let Some(bytes) =
+                    read.or_else(|error| wait.ensure_uninterrupted().and(Err(error)))?
+                else {
                     return Ok(None);
                 };
                 let record = Record::decode(&bytes)?;

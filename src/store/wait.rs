@@ -1,6 +1,6 @@
 //! How long one call may wait, and what can end it early.
 
-use std::cell::Cell;
+use std::cell::{Cell, OnceCell};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -39,7 +39,7 @@ impl Patience {
     }
 
     /// Brings a request's usual deadline within the caller's own, and its grace.
-    pub(crate) fn bound(self, usual: Instant) -> Instant {
+    fn bound(self, usual: Instant) -> Instant {
         match self {
             Self::Until(deadline) => {
                 usual.min((Instant::now() + GRACE).clamp(deadline, deadline + GRACE))
@@ -54,6 +54,11 @@ impl Patience {
             Self::Until(deadline) => deadline.min(Instant::now()) + GRACE,
             Self::None | Self::Forever => Instant::now() + GRACE,
         }
+    }
+
+    /// Whether so little of the grace is left that only tidying up should be begun.
+    pub(crate) fn is_overrun(self) -> bool {
+        matches!(self, Self::Until(deadline) if Instant::now() >= deadline + GRACE / 2)
     }
 
     pub(crate) fn is_spent(self) -> bool {
@@ -75,6 +80,8 @@ pub(crate) struct Wait<'a> {
     /// While set, a store makes a single try, whatever the patience.
     pub(crate) probing: Cell<bool>,
     blocked: Cell<bool>,
+    /// Set by the first request after an interruption.
+    grace_ends: OnceCell<Instant>,
 }
 
 impl<'a> Wait<'a> {
@@ -92,6 +99,7 @@ impl<'a> Wait<'a> {
             shutdown,
             probing: Cell::new(false),
             blocked: Cell::new(false),
+            grace_ends: OnceCell::new(),
         }
     }
 
@@ -130,10 +138,12 @@ impl<'a> Wait<'a> {
     }
 
     /// All requests after an interruption share one grace, however many they are (invariant 5).
+    /// The request that was in flight takes none of it.
     fn unless_interrupted(&self, usual: Instant) -> Instant {
-        (self.cancel.into_iter().chain([self.shutdown]))
-            .filter_map(Cancel::cancelled_at)
-            .fold(usual, |deadline, at| deadline.min(at + GRACE))
+        if !self.is_interrupted() {
+            return usual;
+        }
+        usual.min(*self.grace_ends.get_or_init(|| Instant::now() + GRACE))
     }
 
     /// When to wake from a pause of this length, or sooner if the wait ends first.
@@ -201,16 +211,25 @@ pub(crate) fn jitter(pause: Duration) -> Duration {
 mod tests {
     use super::*;
 
+    fn a_moment_later() -> Instant {
+        let before = Instant::now();
+        while Instant::now() <= before {}
+        Instant::now()
+    }
+
     #[test]
-    fn all_that_follows_an_interruption_shares_one_grace() {
+    fn all_that_follows_the_request_in_flight_shares_one_whole_grace() {
         for interrupted in 0..2 {
             let causes = [Cancel::new(), Cancel::new()];
             let wait = Wait::new(Patience::Forever, GRACE * 8, Some(&causes[0]), &causes[1]);
             causes[interrupted].cancel();
-            let limit = Instant::now() + GRACE;
-            while Instant::now() + GRACE <= limit {}
-            causes[interrupted].cancel();
-            assert!(wait.parting_deadline() <= limit && wait.request_deadline() <= limit);
+            let answered = a_moment_later();
+            let limit = wait.request_deadline();
+            assert!((answered + GRACE..a_moment_later() + GRACE).contains(&limit));
+            assert_eq!(
+                [wait.parting_deadline(), wait.request_deadline()],
+                [limit; 2]
+            );
         }
     }
 }

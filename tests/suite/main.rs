@@ -5,6 +5,7 @@ mod behaviour;
 mod cli;
 mod examples;
 mod input;
+mod interruption;
 mod leaks;
 #[cfg(feature = "macros")]
 mod locked;
