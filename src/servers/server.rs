@@ -19,6 +19,9 @@ use crate::{Error, Result};
 /// A connection that has rested for less than this is used without a look at it.
 const IDLE: Duration = Duration::from_micros(500);
 
+/// A request that had less time than this can time out on a healthy connection.
+const FAIR_TIME: Duration = Duration::from_millis(100);
+
 /// A full server or a stuck credentials callback allows no new connection, and seldom recovers sooner.
 const BORROW_FOR: Duration = Duration::from_secs(5);
 
@@ -53,8 +56,8 @@ pub(crate) struct Server {
     commands: OnceLock<Pool>,
     parked: OnceLock<Pool>,
     reserved: Mutex<Reserved>,
-    /// Some connection has found it demoted, so the reserved one is stale too.
-    is_outdated: AtomicBool,
+    /// Some connection has found it a replica, so the reserved one is stale too.
+    is_demoted: AtomicBool,
     /// Counts failures. One dead connection suggests that the idle ones are dead too.
     epoch: AtomicU64,
     pub(super) refuses_blocking: AtomicBool,
@@ -72,7 +75,7 @@ impl Server {
             commands: OnceLock::new(),
             parked: OnceLock::new(),
             reserved: Mutex::default(),
-            is_outdated: AtomicBool::new(false),
+            is_demoted: AtomicBool::new(false),
             epoch: AtomicU64::new(0),
             refuses_blocking: AtomicBool::new(false),
         })
@@ -114,7 +117,7 @@ impl Server {
         }
         let mut reserved =
             (self.reserved.try_lock_until(deadline)).ok_or_else(|| self.crowded())?;
-        if self.is_outdated.swap(false, Relaxed) {
+        if self.is_demoted.swap(false, Relaxed) {
             reserved.link.connection = None;
         }
         // Other connections' failures do not count against it, since a new one may be hard to get.
@@ -125,7 +128,7 @@ impl Server {
         .and_then(|_| self.borrow_open(deadline));
         let Some(mut borrowed) = borrowed else {
             let reply = send(&mut reserved.link);
-            let refused = |reply: &Value| is_error(reply, "ERR");
+            let refused = |reply: &Value| is_error(reply, "ERR") || is_error(reply, "NOAUTH");
             let worked = reply
                 .as_ref()
                 .is_ok_and(|reply| !reply.value.iter().all(refused));
@@ -141,7 +144,7 @@ impl Server {
         let mut link = pool.get_timeout((deadline - Instant::now()) / 4).ok()?;
         // The pool hands out the link that was given back last, so those passed over are kept.
         let mut passed = Vec::new();
-        while link.connection.is_none() || link.epoch != self.epoch.load(Relaxed) {
+        while link.connection.is_none() || !self.trusts(&link) {
             passed.push(link);
             link = pool.try_get()?;
         }
@@ -160,15 +163,17 @@ impl Server {
             let (mut connection, was_idle) = self
                 .take(link, deadline)
                 .map_err(|error| error.no_effect(!resent))?;
+            let had_time = deadline - Instant::now() >= FAIR_TIME;
             match converse(&mut connection, requests, asking, deadline) {
                 Ok((replies, acknowledged)) => {
                     // A new connection may find the new primary, or fresh credentials.
                     let any = |code| replies.iter().any(|reply| is_error(reply, code));
                     let demoted = any("READONLY");
-                    if demoted || any("NOAUTH") {
-                        self.is_outdated.fetch_or(demoted, Relaxed);
+                    // That a new one is not logged in says nothing against the old ones.
+                    if demoted || (any("NOAUTH") && was_idle) {
+                        self.is_demoted.fetch_or(demoted, Relaxed);
                         self.distrust_idle_connections();
-                    } else {
+                    } else if !any("NOAUTH") {
                         self.put_back(link, connection);
                     }
                     let value = self.void_unreplicated(requests, replies, acknowledged)?;
@@ -177,7 +182,12 @@ impl Server {
                 Err(error) => {
                     connection.socket().abandon();
                     // A full server closes new connections, and serves the old ones.
-                    if was_idle || error.is_timeout() {
+                    let is_telling = if error.is_timeout() {
+                        had_time
+                    } else {
+                        was_idle
+                    };
+                    if is_telling {
                         self.distrust_idle_connections();
                     }
                     // A connection can be dead with no sign of it until it is used.
@@ -248,9 +258,9 @@ impl Server {
     pub(super) fn take(&self, link: &mut Link, deadline: Instant) -> Result<(Connection, bool)> {
         // Finding it closed only after sending would leave it open whether the request ran.
         let was_idle = link.last_used.is_none_or(|used| used.elapsed() >= IDLE);
-        let is_sound = |connection: &Connection| {
-            link.epoch == self.epoch.load(Relaxed) && !(was_idle && connection.socket().is_closed())
-        };
+        let is_trusted = self.trusts(link);
+        let is_sound =
+            |connection: &Connection| is_trusted && !(was_idle && connection.socket().is_closed());
         match link.connection.take().filter(is_sound) {
             Some(connection) => Ok((connection, true)),
             None => Ok((
@@ -266,7 +276,37 @@ impl Server {
         link.last_used = Some(Instant::now());
     }
 
+    /// Whether no connection has failed since this link's last worked.
+    fn trusts(&self, link: &Link) -> bool {
+        link.epoch == self.epoch.load(Relaxed)
+    }
+
     fn distrust_idle_connections(&self) {
         self.epoch.fetch_add(1, Relaxed);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::{Endpoint, Servers, Settings};
+    use super::*;
+
+    #[test]
+    fn a_timeout_counts_against_other_connections_only_if_its_request_had_time() -> Result<()> {
+        let (process, patience) = (fixture::Server::start(), fixture::PATIENCE);
+        let endpoint = Endpoint::parse(&process.url())?;
+        let servers = Servers::new(endpoint, Settings::default(), patience)?;
+        let server = servers.primaries(Instant::now() + patience)?.remove(0);
+        for (time, is_trusted) in [(FAIR_TIME / 2, true), (FAIR_TIME * 10, false)] {
+            let mut other = server.check_out(Instant::now() + patience)?;
+            let (connection, _) = server.take(&mut other, Instant::now() + patience)?;
+            server.put_back(&mut other, connection);
+            server.greet(Instant::now() + patience)?;
+            let mut unanswered = redis::cmd("BLPOP");
+            unanswered.arg(("nothing", 0));
+            server.ask(unanswered, Instant::now() + time).unwrap_err();
+            assert_eq!(server.trusts(&other), is_trusted);
+        }
+        Ok(())
     }
 }

@@ -11,12 +11,9 @@ fn a_hundred_thousand_names_leave_memory_flat_and_keys_bounded() {
         let held = client.mutex("held").lease(secs(3)).lock().unwrap();
         let visit = |names: std::ops::Range<u32>| {
             let cycle = |name: u32| drop(client.mutex(name.to_string()).lock().unwrap());
-            std::thread::scope(|scope| {
-                for first in 0..4 {
-                    let share = names.clone().skip(first).step_by(4);
-                    scope.spawn(|| share.for_each(cycle));
-                }
-            })
+            in_parallel(4, |first| {
+                names.clone().skip(first).step_by(4).for_each(cycle)
+            });
         };
         visit(0..1000);
         let base = heap::bytes_in_use();

@@ -231,6 +231,16 @@ fn a_login_that_another_connection_lacks_does_not_stop_renewal() -> Result<()> {
 }
 
 #[test]
+fn a_login_that_the_renewal_connection_lacks_does_not_stop_renewal() -> Result<()> {
+    let server = Server::start();
+    let lock = direct(&server).mutex("a").lease(SHORT);
+    server.query::<()>(&["CONFIG", "SET", "requirepass", "new"]);
+    let guard = lock.lock()?;
+    outlasts(&guard.watch(), SHORT * 2);
+    guard.unlock()
+}
+
+#[test]
 fn a_server_at_its_connection_limit_still_renews_and_releases() -> Result<()> {
     let server = Server::start();
     let guard = direct(&server).mutex("a").lease(secs(1)).lock()?;
