@@ -1,5 +1,6 @@
 //! The faults, and how each is injected and undone.
 
+use std::ops::RangeInclusive;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -7,13 +8,13 @@ use std::{fs, thread};
 
 use clap::ValueEnum;
 use fastrand::Rng;
-use fixture::{Action, Deployment, Direction, Proxy, Server};
+use fixture::{Action, Cluster, Deployment, Direction, Proxy, Server};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use crate::Target;
 use crate::fleet::{Journal, Worker};
-use crate::history::ms;
+use crate::history::{Time, ms, now};
 use crate::workload::HOT;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, ValueEnum, Serialize, Deserialize)]
@@ -38,6 +39,8 @@ pub enum Fault {
     Restart,
     RestartEmpty,
     Failover,
+    /// `CLUSTER FAILOVER`, which is over within a lease and must lose nothing.
+    Switchover,
     Migration,
 }
 
@@ -51,7 +54,9 @@ impl Fault {
         match self {
             Self::Restart | Self::RestartEmpty => !replicated,
             Self::Failover => replicated,
-            Self::Migration => matches!(target, Target::Cluster | Target::ClusterAcks),
+            Self::Switchover | Self::Migration => {
+                matches!(target, Target::Cluster | Target::ClusterAcks)
+            }
             _ => true,
         }
     }
@@ -61,6 +66,9 @@ impl Fault {
         self == Self::RestartEmpty || (self == Self::Failover && !target.has_acks())
     }
 }
+
+/// The worker that is never killed, so that leaks have the whole run to show.
+const SURVIVOR: usize = 2;
 
 /// Mostly a moment, and often longer than a lease.
 fn length(rng: &mut Rng) -> Duration {
@@ -80,12 +88,14 @@ pub fn hit_worker(
     let (count, first, length) = (workers.len(), rng.usize(..workers.len()), length(rng));
     let wants_holder = matches!(fault, Fault::KillHolder | Fault::FreezeHolder);
     let holders: Vec<_> = journal.lock().holding.iter().map(|id| id.0).collect();
+    let kills = matches!(fault, Fault::KillHolder | Fault::KillWaiter);
     // If no worker is in the wanted state at this moment, any will do.
     let index = (first..first + count)
         .map(|index| index % count)
-        .find(|&index| holders.contains(&workers[index].brief.worker) == wants_holder);
-    let victim = &mut workers[index.unwrap_or(first)];
-    if matches!(fault, Fault::KillHolder | Fault::KillWaiter) {
+        .filter(|&index| !kills || index != SURVIVOR)
+        .min_by_key(|&index| holders.contains(&workers[index].brief.worker) != wants_holder);
+    let victim = &mut workers[index.unwrap()];
+    if kills {
         return victim.replace(victim.brief.worker + count as u32, journal);
     }
     victim.process.freeze();
@@ -93,7 +103,12 @@ pub fn hit_worker(
     victim.process.thaw();
 }
 
-pub fn hit_servers(fault: Fault, rng: &mut Rng, deployment: &Deployment) {
+/// Gives the time within which a primary went down, if one did.
+pub fn hit_servers(
+    fault: Fault,
+    rng: &mut Rng,
+    deployment: &Deployment,
+) -> Option<RangeInclusive<Time>> {
     let (key, length) = (HOT[rng.usize(..HOT.len())], length(rng));
     let any = &deployment.servers()[rng.usize(..deployment.servers().len())];
     let server = deployment.server_of(key).unwrap_or(any);
@@ -123,19 +138,26 @@ pub fn hit_servers(fault: Fault, rng: &mut Rng, deployment: &Deployment) {
             server.query(&["CONFIG", "SET", "maxmemory", "0"])
         }
         Fault::Restart => server.restart(),
-        Fault::RestartEmpty => restart_empty(server),
+        Fault::RestartEmpty => return Some(span_of(|| restart_empty(server))),
         Fault::Failover => {
             deployment.wait_until_settled();
             let server = deployment.server_of(key).unwrap();
-            server.kill();
+            let crash = span_of(|| server.kill());
             deployment.wait_for_new_primary(key, server);
             deployment.rejoin(server);
+            return Some(crash);
+        }
+        Fault::Switchover => {
+            deployment.wait_until_settled();
+            let old = deployment.server_of(key).unwrap();
+            cluster(deployment)
+                .replica_of(key)
+                .query::<()>(&["CLUSTER", "FAILOVER"]);
+            deployment.wait_for_new_primary(key, old);
+            deployment.wait_until_settled();
         }
         Fault::Migration => {
-            let Deployment::Cluster(cluster) = deployment else {
-                unreachable!()
-            };
-            let migration = cluster.begin_migration(key);
+            let migration = cluster(deployment).begin_migration(key);
             thread::sleep(length / 2);
             migration.move_key(key);
             thread::sleep(length / 2);
@@ -143,6 +165,20 @@ pub fn hit_servers(fault: Fault, rng: &mut Rng, deployment: &Deployment) {
         }
         _ => unreachable!("{fault:?} hits a worker"),
     }
+    None
+}
+
+fn span_of(action: impl FnOnce()) -> RangeInclusive<Time> {
+    let from = now();
+    action();
+    from..=now()
+}
+
+fn cluster(deployment: &Deployment) -> &Cluster {
+    let Deployment::Cluster(cluster) = deployment else {
+        unreachable!("the fault needs a cluster")
+    };
+    cluster
 }
 
 /// Catches the next few requests, and lets go of any that it holds after `length`.

@@ -6,10 +6,10 @@ use std::process::Command;
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 
-use fixture::Child;
+use fixture::{Child, PATIENCE};
 use parking_lot::Mutex;
 
-use crate::history::{Event, HoldId, Time};
+use crate::history::{Event, HoldId, Time, ms, now};
 use crate::worker::{BRIEF, Brief};
 use crate::workload::HOT;
 
@@ -27,8 +27,8 @@ impl Journal {
     pub fn record(&mut self, event: Event) {
         match &event {
             Event::Entered(hold) => {
-                self.acquisitions += 1;
-                if HOT.contains(&hold.name.as_str()) && hold.until > hold.entered {
+                self.acquisitions += u64::from(hold.is_valid());
+                if HOT.contains(&hold.name.as_str()) && hold.is_valid() {
                     self.holding.insert(hold.id);
                     self.served
                         .insert((hold.id.0, hold.name.clone()), hold.entered);
@@ -65,10 +65,16 @@ impl Worker {
     }
 
     pub fn finish(self, journal: &Mutex<Journal>) {
-        let status = self.process.wait();
+        let patience = now() + PATIENCE;
+        while self.process.try_wait().is_none() && now() < patience {
+            thread::sleep(ms(10));
+        }
+        let status = self.process.try_wait();
+        self.process.kill();
         self.reader.join().unwrap();
-        if !status.success() {
-            let what = format!("worker {} ended with {status}", self.brief.worker);
+        if !status.is_some_and(|status| status.success()) {
+            let end = status.map_or("hung".into(), |status| format!("ended with {status}"));
+            let what = format!("worker {} {end}", self.brief.worker);
             journal.lock().record(Event::Surprise(what));
         }
     }

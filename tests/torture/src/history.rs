@@ -1,6 +1,7 @@
 //! What a run records. Every time is read from one clock, which all processes share.
 
 use std::io::{self, Write};
+use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use rustix::time::{ClockId, clock_gettime};
@@ -31,6 +32,10 @@ pub enum Mode {
     Mutex,
     /// A mutex that was taken by a multi-lock.
     Multi,
+    /// A mutex that was taken under a request id.
+    RequestId,
+    /// The mutex under which a run-once does its work.
+    Once,
     Read,
     Write,
     Permits {
@@ -52,14 +57,38 @@ pub struct Hold {
     pub until: Time,
 }
 
+impl Hold {
+    /// False if the grant had run out by the time its thread saw it.
+    pub fn is_valid(&self) -> bool {
+        self.until > self.entered
+    }
+}
+
+/// What a run-once returned.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Answer {
+    pub name: String,
+    /// Each run returns the token of its hold.
+    pub value: u64,
+    pub replayed: bool,
+    pub asked: Time,
+    pub returned: Time,
+}
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Event {
     Entered(Hold),
+    /// The lock has promised more, which stands if its worker is killed.
+    Renewed {
+        id: HoldId,
+        until: Time,
+    },
     /// Written before the release, so that a hold with no such record was never released.
     Left {
         id: HoldId,
         until: Time,
     },
+    Answered(Answer),
     /// A call that had to return within `limit`, its grace included.
     Call {
         worker: u32,
@@ -75,13 +104,13 @@ pub enum Event {
     },
     /// An error or answer that no fault explains.
     Surprise(String),
-    /// `loses_data` marks the faults under which exclusion is not promised.
     Fault {
         kind: Fault,
         from: Time,
         to: Time,
-        loses_data: bool,
     },
+    /// Within this time a server forgot what it had acknowledged, or may have.
+    DataLoss(RangeInclusive<Time>),
     /// The faults have stopped, and each of these workers must get each of these names.
     Calm {
         at: Time,

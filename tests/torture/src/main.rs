@@ -30,7 +30,7 @@ struct Args {
     seed: u64,
     /// How long to inject faults on each topology.
     #[arg(long, default_value_t = 20)]
-    seconds: u64,
+    seconds: u32,
     /// The topologies to run on, one after another. All by default.
     #[arg(long, value_delimiter = ',')]
     topology: Vec<Target>,

@@ -17,20 +17,34 @@ pub struct Table {
     rows: Vec<(String, Vec<u64>)>,
 }
 
+const MODES: [&str; 7] = [
+    "mutex",
+    "multi-lock",
+    "request id",
+    "run-once",
+    "read",
+    "write",
+    "permits",
+];
+
 const RESUMED: &str = "resumed after, ms";
 
 impl Table {
     pub fn add(&mut self, target: Target, history: &[Event], verdict: &Verdict) {
-        let (mut holds, mut calls, mut faults) = ([0; 5], 0, BTreeMap::new());
+        let (mut holds, mut replays, mut calls) = ([0; MODES.len()], 0, 0);
+        let mut faults = BTreeMap::new();
         for event in history {
             match event {
-                Event::Entered(hold) => match hold.mode {
+                Event::Entered(hold) if hold.is_valid() => match hold.mode {
                     Mode::Mutex => holds[0] += 1,
                     Mode::Multi => holds[1] += 1,
-                    Mode::Read => holds[2] += 1,
-                    Mode::Write => holds[3] += 1,
-                    Mode::Permits { .. } => holds[4] += 1,
+                    Mode::RequestId => holds[2] += 1,
+                    Mode::Once => holds[3] += 1,
+                    Mode::Read => holds[4] += 1,
+                    Mode::Write => holds[5] += 1,
+                    Mode::Permits { .. } => holds[6] += 1,
                 },
+                Event::Answered(answer) => replays += u64::from(answer.replayed),
                 Event::Call { .. } => calls += 1,
                 Event::Fault { kind, .. } => *faults.entry(*kind).or_default() += 1,
                 _ => {}
@@ -39,12 +53,10 @@ impl Table {
         let mut column = Vec::new();
         let mut row = |label: &str, count: u64| column.push((label.to_owned(), count));
         row("acquisitions", holds.iter().sum());
-        for (mode, count) in ["mutex", "multi-lock", "read", "write", "permits"]
-            .iter()
-            .zip(holds)
-        {
+        for (mode, count) in MODES.iter().zip(holds) {
             row(&format!("  {mode}"), count);
         }
+        row("replayed results", replays);
         row("timed calls", calls);
         row("faults", faults.values().sum());
         for kind in Fault::value_variants() {

@@ -14,7 +14,7 @@ use crate::faults::{self, Fault};
 use crate::fleet::{Journal, Worker};
 use crate::history::{Event, Time, ms, now};
 use crate::worker::Brief;
-use crate::workload::{HOT, LEASE};
+use crate::workload::{HOT, LEASE, MIN_HOLD};
 use crate::{Args, Target, resource, spelling};
 
 const WORKERS: u32 = 4;
@@ -45,7 +45,7 @@ pub fn run(args: &Args, target: Target) -> Vec<Event> {
         args,
         target,
         journal: &journal,
-        end: now() + Duration::from_secs(args.seconds),
+        end: now() + Duration::from_secs(args.seconds.into()),
     };
     thread::scope(|scope| {
         scope.spawn(|| {
@@ -55,7 +55,10 @@ pub fn run(args: &Args, target: Target) -> Vec<Event> {
         });
         scope.spawn(|| {
             schedule.run(false, |fault, rng| {
-                faults::hit_servers(fault, rng, &deployment)
+                let crash = faults::hit_servers(fault, rng, &deployment);
+                if let Some(span) = crash.filter(|_| fault.loses_data(target)) {
+                    journal.lock().record(Event::DataLoss(span));
+                }
             })
         });
         while let Some(left) = schedule.end.checked_sub(now()) {
@@ -78,6 +81,7 @@ pub fn run(args: &Args, target: Target) -> Vec<Event> {
     workers
         .into_iter()
         .for_each(|worker| worker.finish(&journal));
+    thread::sleep(MIN_HOLD);
     let mut events = std::mem::take(&mut journal.lock().events);
     events.extend(deployment.primaries().into_iter().flat_map(leftovers));
     events.push(resource::audit(&resource));
@@ -128,31 +132,35 @@ struct Schedule<'a> {
 }
 
 impl Schedule<'_> {
-    /// Deals from a shuffled deck, so that a short run also meets each kind. Workers and servers
-    /// have a deck each, so their faults overlap.
+    /// Deals from a shuffled deck, so that each kind comes up. Workers and servers have a deck each,
+    /// so their faults overlap.
     fn run(&self, hits_workers: bool, mut inject: impl FnMut(Fault, &mut Rng)) {
-        let mut rng = Rng::with_seed(self.args.seed * 2 + u64::from(hits_workers));
+        let stream = (self.target as u64) << 1 | u64::from(hits_workers);
+        let mut rng = Rng::with_seed(self.args.seed << 4 | stream);
         let mut deck = match &self.args.faults[..] {
             [] => Fault::value_variants().to_vec(),
             chosen => chosen.to_vec(),
         };
         deck.retain(|fault| fault.hits_a_worker() == hits_workers && fault.applies_to(self.target));
+        rng.shuffle(&mut deck);
+        // Even a short run must meet the faults that only its topology can have.
+        deck.sort_by_key(|fault| {
+            Target::value_variants()
+                .iter()
+                .all(|&any| fault.applies_to(any))
+        });
         while !deck.is_empty() {
-            rng.shuffle(&mut deck);
             for &kind in &deck {
                 thread::sleep(ms(rng.u64(100..if hits_workers { 2000 } else { 600 })));
-                let (from, loses_data) = (now(), kind.loses_data(self.target));
+                let from = now();
                 if from >= self.end {
                     return;
                 }
                 inject(kind, &mut rng);
-                self.journal.lock().record(Event::Fault {
-                    kind,
-                    from,
-                    to: now(),
-                    loses_data,
-                });
+                let to = now();
+                self.journal.lock().record(Event::Fault { kind, from, to });
             }
+            rng.shuffle(&mut deck);
         }
     }
 }

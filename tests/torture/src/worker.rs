@@ -2,7 +2,7 @@
 
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
-use std::{io, thread};
+use std::{io, panic, thread};
 
 use leasehold::{Client, Tls};
 use serde::{Deserialize, Serialize};
@@ -16,7 +16,7 @@ use crate::workload::{self, REQUEST_TIMEOUT};
 /// The environment variable that makes this program a worker.
 pub const BRIEF: &str = "TORTURE_WORKER";
 
-const THREADS: u32 = 6;
+const THREADS: u32 = 8;
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Brief {
@@ -32,6 +32,8 @@ pub struct Brief {
 /// Works until a line arrives on standard input.
 pub fn main(brief: &Brief) {
     let worker = brief.worker;
+    // Its exit status would not show a panic if it were killed first.
+    panic::set_hook(Box::new(|panic| Event::Surprise(panic.to_string()).emit()));
     thread::spawn(move || record_pauses(worker));
     let base = Usage::now();
     let client = connect(brief);
@@ -56,6 +58,11 @@ pub fn main(brief: &Brief) {
             });
         }
         io::stdin().lines().next();
+        if brief.flaw.is_none()
+            && let Err(error) = workload::outlast_a_lease(&client, worker)
+        {
+            Event::Surprise(format!("after the faults: {error}")).emit();
+        }
         stop.store(true, Relaxed);
     });
     let idle = Usage::now();
@@ -162,9 +169,14 @@ impl<F: Fn() -> Duration> Recording<F> {
     /// cannot make that look later than it is.
     pub fn observe(&mut self) {
         let (time, remaining) = (now(), (self.remaining)());
-        if !remaining.is_zero() {
-            self.until = self.until.max(time + remaining);
+        if remaining.is_zero() {
+            return;
         }
+        let (id, until) = (self.id, time + remaining);
+        if until > self.until + ms(1) {
+            Event::Renewed { id, until }.emit();
+        }
+        self.until = self.until.max(until);
     }
 }
 

@@ -4,17 +4,29 @@ use std::thread;
 use std::time::Duration;
 
 use crossbeam_channel::RecvTimeoutError;
-use leasehold::{Cancel, Client, ErrorKind, Guard, Mutex, Result};
+use leasehold::{Cancel, Client, ErrorKind, Format, Guard, Mutex, Result};
 
-use crate::history::{Event, Mode, Time, ms, now};
+use crate::history::{Answer, Event, Mode, Time, ms, now};
 use crate::worker::{Actor, Recording};
 
 /// The longest lease that any worker asks for.
 pub const LEASE: Duration = ms(1000);
 pub const REQUEST_TIMEOUT: Duration = ms(400);
 
-/// The mutexes, the read-write lock and the semaphore that everyone wants.
-pub const HOT: [&str; 4] = ["hot-a", "hot-b", "hot-rw", "hot-permits"];
+pub const MIN_HOLD: Duration = ms(10);
+
+/// What everyone wants: two plain mutexes, a read-write lock, a semaphore and a mutex in each of `FORMATS`.
+pub const HOT: [&str; 7] = [
+    "hot-a",
+    "hot-b",
+    "hot-rw",
+    "hot-permits",
+    "hot-json",
+    "hot-redisson",
+    "hot-timestamp",
+];
+
+const FORMATS: [Format; 3] = [Format::OwnerJson, Format::Redisson, Format::Timestamp];
 
 /// What `docs/guarantees.md` allows a timed call beyond its deadline.
 const GRACE: Duration = ms(250);
@@ -26,18 +38,26 @@ pub fn operate(actor: &mut Actor, client: &Client) {
     let choice = if actor.owner.1 == 0 {
         0
     } else {
-        actor.rng.u8(..10)
+        actor.rng.u8(..14)
     };
     let (hot, cold) = (
         HOT[actor.rng.usize(..2)],
         format!("cold-{}", actor.rng.u16(..)),
     );
     let outcome = match choice {
-        0 | 1 => mutex(actor, client, &cold),
-        2..=5 => mutex(actor, client, hot),
+        0 | 1 => mutex(actor, client.mutex(&cold), &cold),
+        2..=5 => mutex(actor, client.mutex(hot), hot),
         6 => multi(actor, client, &cold),
         7 | 8 => read_write(actor, client),
-        _ => permits(actor, client),
+        9 => permits(actor, client),
+        10 => by_request_id(actor, client, hot),
+        11 => once(actor, client),
+        _ => {
+            let index = actor.rng.usize(..FORMATS.len());
+            let name = HOT[4 + index];
+            let lock = client.mutex(name).format(FORMATS[index]);
+            mutex(actor, lock.yield_to_pollers(ms(5)), name)
+        }
     };
     match outcome.as_ref().map_err(|error| (error.kind(), error)) {
         Ok(()) | Err((ErrorKind::Busy | ErrorKind::Cancelled | ErrorKind::Lost, _)) => {}
@@ -48,8 +68,18 @@ pub fn operate(actor: &mut Actor, client: &Client) {
 
 /// Acquires by one of the ways to wait. `Duration::MAX` blocks.
 fn acquire<T>(actor: &mut Actor, call: impl FnOnce(Duration, &Cancel) -> Result<T>) -> Result<T> {
+    acquire_in_steps(actor, 1, call)
+}
+
+/// The same, for a call that has a grace for each of `steps` once it is cancelled.
+fn acquire_in_steps<T>(
+    actor: &mut Actor,
+    steps: u32,
+    call: impl FnOnce(Duration, &Cancel) -> Result<T>,
+) -> Result<T> {
     let (wait, cancel) = (ms(actor.rng.u64(..100)), Cancel::new());
-    match actor.rng.u8(..8) {
+    let way = actor.rng.u8(..8);
+    let outcome = match way {
         0 => actor.timed(GRACE, || call(Duration::ZERO, &cancel)),
         1..=3 => actor.timed(wait + GRACE, || call(wait, &cancel)),
         4 => thread::scope(|scope| {
@@ -60,12 +90,28 @@ fn acquire<T>(actor: &mut Actor, call: impl FnOnce(Duration, &Cancel) -> Result<
                     cancel.cancel();
                 }
             });
-            actor.timed(wait + REQUEST_TIMEOUT + GRACE, || {
+            actor.timed(wait + REQUEST_TIMEOUT + GRACE * steps, || {
                 call(Duration::MAX, cancel)
             })
         }),
         _ => call(Duration::MAX, &cancel),
+    };
+    outcome.inspect_err(|error| suspect(error, way <= 3, cancel.is_cancelled()))
+}
+
+/// Only a timed call may be busy, and only a cancelled one may say so.
+fn suspect(error: &leasehold::Error, is_timed: bool, is_cancelled: bool) {
+    if (error.is_busy() && !is_timed) || (error.kind() == ErrorKind::Cancelled && !is_cancelled) {
+        Event::Surprise(error.to_string()).emit();
     }
+}
+
+/// Shows that renewal has recovered, with enough names to reach every server.
+pub fn outlast_a_lease(client: &Client, worker: u32) -> Result<()> {
+    let names = (0..16).map(|index| format!("calm-{worker}-{index}"));
+    let guard = client.multi(names).lease(LEASE).lock()?;
+    thread::sleep(LEASE * 5 / 4);
+    guard.unlock()
 }
 
 /// Mostly no time at all, and now and then longer than a lease.
@@ -94,11 +140,12 @@ fn work(actor: &mut Actor, name: &str, mode: Mode, asked: Time, guard: &Guard) {
         .increment(name, token, || linger(length, &mut recording));
 }
 
-fn mutex(actor: &mut Actor, client: &Client, name: &str) -> Result<()> {
-    let lock = client.mutex(name).lease(LEASE);
-    let lock = match actor.rng.u8(..12) {
-        0 => lock.fixed_lease(ms(200)),
-        1 => lock.max_hold(ms(700)),
+fn mutex(actor: &mut Actor, lock: Mutex, name: &str) -> Result<()> {
+    let lock = lock.lease(LEASE);
+    let lock = match actor.rng.u8(..48) {
+        0..4 => lock.fixed_lease(ms(200)),
+        4..8 => lock.max_hold(ms(700)),
+        8 => lock.min_hold(MIN_HOLD),
         _ => lock,
     };
     let asked = now();
@@ -135,11 +182,50 @@ fn nest(lock: &Mutex, outer: &Guard) -> Result<()> {
     Ok(())
 }
 
+fn by_request_id(actor: &mut Actor, client: &Client, name: &str) -> Result<()> {
+    let (lock, asked) = (client.mutex(name).lease(LEASE), now());
+    let id = format!("{:?} at {asked:?}", actor.owner);
+    let lease = acquire(actor, |wait, cancel| {
+        lock.clone().cancel_on(cancel).try_acquire_as_for(&id, wait)
+    })?;
+    let token = lease.fencing_token();
+    let recording = actor.enter(name, Mode::RequestId, token, asked, || lease.remaining());
+    actor.resource.increment(name, token, || ());
+    drop(recording);
+    if actor.rng.bool() {
+        return actor.timed(REQUEST_TIMEOUT, || lease.release());
+    }
+    lease.leave_to_expire()?;
+    lock.release_as(&id)
+}
+
+/// Names follow the clock, so that duplicates come both at once and after a fault.
+fn once(actor: &mut Actor, client: &Client) -> Result<()> {
+    let (asked, late) = (now(), actor.rng.u8(..3) == 0);
+    let age = if late { actor.rng.u128(..200) } else { 0 };
+    let name = format!("job-{}", (asked.as_millis() / 20).saturating_sub(age));
+    let once = client.once(&name, Duration::from_secs(600)).lease(LEASE);
+    let outcome = once.run(|guard| {
+        work(actor, &name, Mode::Once, asked, guard);
+        Ok::<_, leasehold::Error>(guard.fencing_token().to_be_bytes())
+    });
+    let outcome = outcome.inspect_err(|error| suspect(error, false, false))?;
+    Event::Answered(Answer {
+        name,
+        value: u64::from_be_bytes(outcome.value.try_into().unwrap()),
+        replayed: outcome.replayed,
+        asked,
+        returned: now(),
+    })
+    .emit();
+    Ok(())
+}
+
 fn multi(actor: &mut Actor, client: &Client, cold: &str) -> Result<()> {
     let mut names = [HOT[0], HOT[1], cold];
     actor.rng.shuffle(&mut names);
     let (lock, asked) = (client.multi(names).lease(LEASE), now());
-    let guard = acquire(actor, |wait, cancel| {
+    let guard = acquire_in_steps(actor, 2, |wait, cancel| {
         lock.cancel_on(cancel).try_lock_for(wait)
     })?;
     let recordings = names.map(|name| {

@@ -13,7 +13,9 @@ pub fn collect(history: &[Event]) -> Vec<Hold> {
     for event in history {
         match event {
             Event::Entered(hold) => drop(holds.insert(hold.id, hold.clone())),
-            Event::Left { id, until } => holds.get_mut(id).unwrap().until = *until,
+            Event::Renewed { id, until } | Event::Left { id, until } => {
+                holds.get_mut(id).unwrap().until = *until
+            }
             _ => {}
         }
     }
@@ -22,20 +24,12 @@ pub fn collect(history: &[Event]) -> Vec<Hold> {
     holds
 }
 
-pub fn check(holds: &[Hold], history: &[Event], verdict: &mut Verdict) {
+pub fn check(holds: &[Hold], data_losses: &[RangeInclusive<Time>], verdict: &mut Verdict) {
     // A hold that a server has forgotten cannot be renewed, so it ends within a lease.
-    let amnesia: Vec<RangeInclusive<Time>> = (history.iter())
-        .filter_map(|event| match *event {
-            Event::Fault {
-                from,
-                to,
-                loses_data: true,
-                ..
-            } => Some(from..=to + LEASE),
-            _ => None,
-        })
-        .collect();
-    let is_excused = |hold: &Hold| amnesia.iter().any(|span| span.contains(&hold.entered));
+    let is_excused = |hold: &Hold| {
+        (data_losses.iter())
+            .any(|loss| (*loss.start()..=*loss.end() + LEASE).contains(&hold.entered))
+    };
     for holds in holds.chunk_by(|a, b| a.name == b.name) {
         check_exclusion(holds, is_excused, verdict);
         check_tokens(holds, is_excused, verdict);
@@ -44,7 +38,7 @@ pub fn check(holds: &[Hold], history: &[Event], verdict: &mut Verdict) {
 
 fn check_exclusion(holds: &[Hold], is_excused: impl Fn(&Hold) -> bool, verdict: &mut Verdict) {
     let mut inside: Vec<&Hold> = Vec::new();
-    for hold in holds.iter().filter(|hold| hold.until > hold.entered) {
+    for hold in holds.iter().filter(|hold| hold.is_valid()) {
         inside.retain(|other| other.until > hold.entered);
         inside.push(hold);
         let permits = |hold: &&Hold| match hold.mode {
@@ -70,11 +64,11 @@ fn check_exclusion(holds: &[Hold], is_excused: impl Fn(&Hold) -> bool, verdict: 
 /// Under any fault, a token is above those of all holds that began before it was asked for. Where
 /// exclusion is promised, a valid hold's token is above those of all earlier holds.
 fn check_tokens(holds: &[Hold], is_excused: impl Fn(&Hold) -> bool, verdict: &mut Verdict) {
-    let fenced = |hold: &&Hold| matches!(hold.mode, Mode::Mutex | Mode::Multi | Mode::Write);
+    let fenced = |hold: &&Hold| !matches!(hold.mode, Mode::Read | Mode::Permits { .. });
     // Each hold's time of entry, and the hold with the greatest token up to then.
     let mut greatest: Vec<(Time, &Hold)> = Vec::new();
     for hold in holds.iter().filter(fenced) {
-        let is_latest = hold.until > hold.entered && !is_excused(hold);
+        let is_latest = hold.is_valid() && !is_excused(hold);
         let before = if is_latest { hold.entered } else { hold.asked };
         let earlier = greatest[..greatest.partition_point(|(entered, _)| *entered < before)].last();
         if let Some((_, earlier)) = earlier.filter(|(_, earlier)| earlier.token >= hold.token) {

@@ -1,10 +1,12 @@
 //! Judges a history by `docs/guarantees.md`.
 
 mod holds;
+mod once;
 #[cfg(test)]
 mod tests;
 
 use std::collections::HashMap;
+use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use clap::ValueEnum;
@@ -18,13 +20,14 @@ pub const RESUME_WITHIN: Duration = ms(10_000);
 const JITTER: Duration = ms(100);
 
 /// An idle client's pools, buffers and tables, however many names it has used.
-const IDLE_BYTES: usize = 4 << 20;
+const IDLE_BYTES: usize = 2 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 pub enum Rule {
     Exclusion,
     TokenOrder,
     FencedUpdates,
+    RunOnce,
     Deadlines,
     Resumption,
     Leftovers,
@@ -43,7 +46,9 @@ pub struct Verdict {
 pub fn check(history: &[Event]) -> Verdict {
     let mut verdict = Verdict::default();
     let holds = holds::collect(history);
-    holds::check(&holds, history, &mut verdict);
+    let data_losses = data_losses(history);
+    holds::check(&holds, &data_losses, &mut verdict);
+    once::check(history, &holds, &data_losses, &mut verdict);
     let pauses = pauses(history);
     for event in history {
         let broken = match event {
@@ -84,6 +89,15 @@ pub fn check(history: &[Event]) -> Verdict {
     verdict
 }
 
+fn data_losses(history: &[Event]) -> Vec<RangeInclusive<Time>> {
+    (history.iter())
+        .filter_map(|event| match event {
+            Event::DataLoss(span) => Some(span.clone()),
+            _ => None,
+        })
+        .collect()
+}
+
 fn pauses(history: &[Event]) -> HashMap<u32, Vec<(Time, Time)>> {
     let mut pauses = HashMap::<_, Vec<_>>::new();
     for event in history {
@@ -96,7 +110,7 @@ fn pauses(history: &[Event]) -> HashMap<u32, Vec<(Time, Time)>> {
 
 /// How long after `since` the worker first had a valid hold on the name.
 fn first_entry(holds: &[Hold], worker: u32, name: &str, since: Time) -> Duration {
-    let valid = holds.iter().filter(|hold| hold.until > hold.entered);
+    let valid = holds.iter().filter(|hold| hold.is_valid());
     let theirs = valid.filter(|hold| hold.owner.0 == worker && hold.name == name);
     let after = theirs.filter_map(|hold| hold.entered.checked_sub(since));
     after.min().unwrap_or(Duration::MAX)

@@ -1,7 +1,7 @@
 use super::Rule::*;
 use super::*;
 use crate::faults::Fault;
-use crate::history::Mode;
+use crate::history::{Answer, Mode};
 use crate::usage::Usage;
 
 const TWO_OF_THREE: Mode = Mode::Permits { count: 2, total: 3 };
@@ -33,11 +33,10 @@ fn broken(holds: &[Hold], others: &[Event]) -> Vec<Rule> {
 
 fn fault(from: u64, loses_data: bool) -> [Event; 1] {
     let (kind, from, to) = (Fault::Failover, ms(from), ms(from + 1));
-    [Event::Fault {
-        kind,
-        from,
-        to,
-        loses_data,
+    [if loses_data {
+        Event::DataLoss(from..=to)
+    } else {
+        Event::Fault { kind, from, to }
     }]
 }
 
@@ -86,6 +85,8 @@ fn a_release_ends_a_hold_and_a_renewal_lengthens_it() {
     assert_eq!(broken(&holds, &left(14)), []);
     let holds = [holds[0].clone(), hold(2, Mode::Mutex, 2, 25, 28)];
     assert_eq!(broken(&holds, &left(26)), [Exclusion]);
+    let (id, until) = ((1, 10), ms(26));
+    assert_eq!(broken(&holds, &[Event::Renewed { id, until }]), [Exclusion]);
 }
 
 #[test]
@@ -130,6 +131,37 @@ fn a_grant_that_ran_out_before_it_was_seen_may_have_an_old_token() {
         hold(2, Mode::Mutex, 4, 15, 15),
     ];
     assert_eq!(broken(&holds, &[]), []);
+}
+
+fn answer(value: u64, replayed: bool, asked: u64) -> Event {
+    Event::Answered(Answer {
+        name: "a".into(),
+        value,
+        replayed,
+        asked: ms(asked),
+        returned: ms(asked + 10),
+    })
+}
+
+#[test]
+fn work_may_run_again_only_if_its_result_was_not_stored_or_may_be_forgotten() {
+    let holds = [
+        hold(1, Mode::Once, 1, 12, 15),
+        hold(2, Mode::Once, 2, 30, 40),
+    ];
+    assert_eq!(broken(&holds, &[answer(2, false, 28)]), []);
+    assert_eq!(broken(&holds, &[answer(1, false, 10)]), [RunOnce]);
+    for (loss, expected) in [(5, vec![RunOnce]), (25, vec![]), (35, vec![RunOnce])] {
+        let [loss] = fault(loss, true);
+        assert_eq!(broken(&holds, &[answer(1, false, 10), loss]), expected);
+    }
+}
+
+#[test]
+fn a_later_duplicate_must_get_the_stored_result() {
+    let run = || answer(1, false, 10);
+    assert_eq!(broken(&[], &[run(), answer(1, true, 30)]), []);
+    assert_eq!(broken(&[], &[run(), answer(2, true, 30)]), [RunOnce]);
 }
 
 #[test]
