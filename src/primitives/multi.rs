@@ -92,15 +92,17 @@ impl MultiLock {
         for target in self.names.iter().map(target) {
             target.named(|| target.validate())?;
         }
+        let Target { client, cancel, .. } = &self.target;
+        let wait = client.0.engine.wait(patience, cancel.as_ref());
         let mut guards = Vec::with_capacity(self.names.len());
         let outcome = (self.names.iter())
             .try_for_each(|name| {
-                let (taken, count) = (guards.len(), self.names.len());
-                if taken > 0 && patience.is_overrun() {
-                    let message = format!(
-                        "busy: a multi-lock had time for only {taken} of its {count} names"
-                    );
-                    return Err(Error::new(ErrorKind::Busy, message));
+                if !guards.is_empty() && patience.is_overrun() {
+                    let error = wait
+                        .ensure_uninterrupted()
+                        .err()
+                        .unwrap_or_else(|| self.out_of_time(guards.len()));
+                    return Err(error.about(name.as_str()));
                 }
                 target(name)
                     .guard(Mode::Mutex, patience)
@@ -109,8 +111,7 @@ impl MultiLock {
             .and_then(|()| guards.iter().try_for_each(Guard::ensure_held));
         if let Err(error) = outcome {
             // One deadline covers all of the releases. Those that miss it go on in the background.
-            let Target { client, cancel, .. } = &self.target;
-            let deadline = (client.0.engine.wait(patience, cancel.as_ref())).parting_deadline();
+            let deadline = wait.parting_deadline();
             guards
                 .into_iter()
                 .for_each(|guard| guard.entry.abort(deadline));
@@ -120,6 +121,15 @@ impl MultiLock {
             guards,
             watch: OnceCell::new(),
         })
+    }
+
+    fn out_of_time(&self, taken: usize) -> Error {
+        let count = self.names.len();
+        let usual = format!("busy: a multi-lock had time for only {taken} of its {count} names");
+        Error::new(
+            ErrorKind::Busy,
+            self.target.busy_message.as_deref().unwrap_or(&usual),
+        )
     }
 }
 

@@ -19,8 +19,8 @@ use crate::{Error, Result};
 /// A connection that has rested for less than this is used without a look at it.
 const IDLE: Duration = Duration::from_micros(500);
 
-/// A request that had less time than this can time out on a healthy connection.
-const FAIR_TIME: Duration = Duration::from_millis(100);
+/// A call that had less time than this can time out on a healthy connection.
+pub(super) const FAIR_TIME: Duration = Duration::from_millis(100);
 
 /// A full server or a stuck credentials callback allows no new connection, and seldom recovers sooner.
 const BORROW_FOR: Duration = Duration::from_secs(5);
@@ -30,6 +30,8 @@ pub(super) struct Pooling {
     pub(super) pools: Pools,
     pub(super) pool_size: u32,
     pub(super) max_parked: u32,
+    /// [`FAIR_TIME`], or less if no request gets that long.
+    pub(super) fair_time: Duration,
 }
 
 /// Which of a server's connections a request may use.
@@ -111,7 +113,12 @@ impl Server {
         asking: bool,
         deadline: Instant,
     ) -> Result<Reply<Vec<Value>>> {
-        let send = |link: &mut Link| self.exchange_on(link, requests, asking, deadline);
+        let fair_time = match via {
+            Via::Pool => self.pooling.fair_time,
+            // A short lease leaves no time to find a second dead connection.
+            Via::Reserved => Duration::ZERO,
+        };
+        let send = |link: &mut Link| self.exchange_on(link, requests, asking, deadline, fair_time);
         if let Via::Pool = via {
             return send(&mut *self.check_out(deadline)?);
         }
@@ -157,13 +164,14 @@ impl Server {
         requests: &[&Request],
         asking: bool,
         deadline: Instant,
+        fair_time: Duration,
     ) -> Result<Reply<Vec<Value>>> {
         let mut resent = false;
         loop {
             let (mut connection, was_idle) = self
                 .take(link, deadline)
                 .map_err(|error| error.no_effect(!resent))?;
-            let had_time = deadline - Instant::now() >= FAIR_TIME;
+            let had_time = deadline - Instant::now() >= fair_time;
             match converse(&mut connection, requests, asking, deadline) {
                 Ok((replies, acknowledged)) => {
                     // A new connection may find the new primary, or fresh credentials.
@@ -292,19 +300,31 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_timeout_counts_against_other_connections_only_if_its_request_had_time() -> Result<()> {
+    fn a_timeout_counts_against_other_connections_unless_a_call_had_no_time() -> Result<()> {
         let (process, patience) = (fixture::Server::start(), fixture::PATIENCE);
         let endpoint = Endpoint::parse(&process.url())?;
         let servers = Servers::new(endpoint, Settings::default(), patience)?;
         let server = servers.primaries(Instant::now() + patience)?.remove(0);
-        for (time, is_trusted) in [(FAIR_TIME / 2, true), (FAIR_TIME * 10, false)] {
+        for (via, time, is_trusted) in [
+            (Via::Pool, FAIR_TIME / 2, true),
+            (Via::Pool, FAIR_TIME * 10, false),
+            (Via::Reserved, FAIR_TIME / 2, false),
+        ] {
             let mut other = server.check_out(Instant::now() + patience)?;
             let (connection, _) = server.take(&mut other, Instant::now() + patience)?;
             server.put_back(&mut other, connection);
-            server.greet(Instant::now() + patience)?;
+            let send = |command, time| {
+                server.exchange(
+                    via,
+                    &[&Request::plain(command)],
+                    false,
+                    Instant::now() + time,
+                )
+            };
+            send(redis::cmd("PING"), patience)?;
             let mut unanswered = redis::cmd("BLPOP");
             unanswered.arg(("nothing", 0));
-            server.ask(unanswered, Instant::now() + time).unwrap_err();
+            assert!(send(unanswered, time).is_err());
             assert_eq!(server.trusts(&other), is_trusted);
         }
         Ok(())

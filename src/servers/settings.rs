@@ -8,7 +8,7 @@ use super::credentials::{CredentialSource, Credentials};
 use super::dial::{Dialer, Role};
 use super::pool::Pools;
 use super::router::Router;
-use super::server::{Pooling, Server};
+use super::server::{FAIR_TIME, Pooling, Server};
 use super::url::Topology;
 use super::{Endpoint, Servers};
 use crate::{Error, Result};
@@ -96,6 +96,7 @@ impl Servers {
             pools: Pools::new(),
             pool_size: settings.pool_size,
             max_parked: settings.max_parked,
+            fair_time: FAIR_TIME.min(timeout / 2),
         });
         let seed = |address| Server::new(address, &seed_dialer, &pooling);
         let seeds = endpoint.nodes.into_iter().map(seed).collect();

@@ -44,6 +44,11 @@ fn a_timed_multi_lock_of_more_names_than_it_has_time_for_ends_on_time() -> Resul
     let outcome = within(SLACK, || all.try_lock_for(Duration::ZERO));
     fails(outcome, Busy, "of its 10000 names");
     assert_eq!(client.stats().held, 0);
+    fails(
+        all.busy_message("try later").try_lock_for(Duration::ZERO),
+        Busy,
+        "try later",
+    );
     Ok(())
 }
 
@@ -52,8 +57,11 @@ fn a_cancelled_duplicate_waits_out_no_timeout_to_read_the_result_or_to_release()
     let matchers: [fn(&[u8]) -> bool; 2] = [wire::release, |_| true];
     for unanswered in matchers {
         let (server, cancel) = (Server::start(), Cancel::new());
-        let client = proxied(&server, |builder| builder.request_timeout(PATIENCE));
-        let duplicate = client.once("a", secs(600)).cancel_on(&cancel);
+        let client = proxied(&server, |builder| builder.request_timeout(SLACK * 3));
+        let duplicate = client
+            .once("a", secs(600))
+            .lease(secs(600))
+            .cancel_on(&cancel);
         let acquire = server.proxy().on(wire::acquire, Action::HoldRequest);
         let duplicate = task(move || duplicate.run(|_| Ok::<_, Error>("second")));
         acquire.wait();

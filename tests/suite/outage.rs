@@ -233,7 +233,8 @@ fn a_login_that_another_connection_lacks_does_not_stop_renewal() -> Result<()> {
 #[test]
 fn a_login_that_the_renewal_connection_lacks_does_not_stop_renewal() -> Result<()> {
     let server = Server::start();
-    let lock = direct(&server).mutex("a").lease(SHORT);
+    let client = Client::builder(server.url()).pool_size(1).build()?;
+    let lock = client.mutex("a").lease(SHORT);
     server.query::<()>(&["CONFIG", "SET", "requirepass", "new"]);
     let guard = lock.lock()?;
     outlasts(&guard.watch(), SHORT * 2);
