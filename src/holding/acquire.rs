@@ -132,10 +132,8 @@ fn persist(
     kept: Option<u64>,
 ) -> Result<Option<Arc<Tenure>>> {
     let mut outage = place.and_then(Place::outage);
-    // A failure from before this call began says nothing about the store now.
-    let is_final =
-        |outage: &mut Outage| outage.last > wait.started && outage.has_outlasted(core, wait);
-    if let Some(outage) = outage.take_if(is_final) {
+    let limit = core.settings.outage_timeout;
+    if let Some(outage) = outage.take_if(|outage| outage.is_final(wait.started, limit)) {
         return Err(outage.error);
     }
     let mut backoff = Backoff::new();
@@ -169,7 +167,7 @@ fn persist(
         }
         let again = match (&outcome, &outage) {
             (Ok(None), _) => true,
-            (_, Some(outage)) => !outage.has_outlasted(core, wait),
+            (_, Some(outage)) => !outage.has_outlasted(wait.started, limit),
             _ => false,
         };
         if !again || wait.is_over() {

@@ -1,10 +1,8 @@
 //! Telling when a call should give up on a store that keeps failing (invariant 5).
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
-use super::engine::Core;
 use crate::Error;
-use crate::store::wait::Wait;
 
 /// An unbroken run of failures to reach the store.
 #[derive(Clone)]
@@ -15,8 +13,14 @@ pub(super) struct Outage {
 }
 
 impl Outage {
-    pub(super) fn has_outlasted(&self, core: &Core, wait: &Wait<'_>) -> bool {
-        self.since.max(wait.started).elapsed() >= core.settings.outage_timeout
+    /// Whether a call that began at `started` has spent `limit` in it.
+    pub(super) fn has_outlasted(&self, started: Instant, limit: Duration) -> bool {
+        self.since.max(started).elapsed() >= limit
+    }
+
+    /// Whether that call need not even try. A failure from before it began says nothing about now.
+    pub(super) fn is_final(&self, started: Instant, limit: Duration) -> bool {
+        self.last > started && self.has_outlasted(started, limit)
     }
 }
 
@@ -45,9 +49,16 @@ impl Unconfirmed {
 
 #[cfg(test)]
 mod tests {
-    use std::time::Duration;
-
     use super::*;
+
+    #[test]
+    fn a_failure_answers_only_the_calls_that_began_before_it() {
+        let (since, second) = (Instant::now(), Duration::from_secs(1));
+        let (last, error) = (since + second, Error::unavailable(""));
+        let outage = Outage { since, last, error };
+        let is_final = |started| outage.is_final(started, Duration::ZERO);
+        assert!(is_final(since) && !is_final(last + second));
+    }
 
     #[test]
     fn three_failures_are_an_outage_however_far_apart_and_two_are_not() {

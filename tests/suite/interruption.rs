@@ -1,7 +1,5 @@
 //! Calls of several requests that are cancelled, or run out of time, part of the way through.
 
-use leasehold::store::{Acquire, Grant, Release, Renew, Store};
-
 use crate::support::*;
 
 #[test]
@@ -19,27 +17,9 @@ fn a_cancelled_waiters_slow_parting_is_no_outage_to_the_next_in_line() -> Result
     second.join().map(drop)
 }
 
-/// Grants everything, a millisecond later.
-struct Unhurried;
-
-impl Store for Unhurried {
-    fn acquire(&self, _: &Acquire<'_>) -> Result<Option<Grant>> {
-        std::thread::sleep(ms(1));
-        Ok(Some(Grant::new(1)))
-    }
-
-    fn renew(&self, _: &Renew<'_>) -> Result<bool> {
-        Ok(true)
-    }
-
-    fn release(&self, _: &Release<'_>) -> Result<bool> {
-        Ok(true)
-    }
-}
-
 #[test]
-fn a_timed_multi_lock_of_more_names_than_it_has_time_for_ends_on_time() -> Result<()> {
-    let client = ClientBuilder::with_store(Unhurried).build()?;
+fn a_timed_multi_lock_of_more_names_than_it_has_time_for_ends_on_time() {
+    let client = store::agreeable(|| std::thread::sleep(ms(1)), || ());
     let all = client.multi((0..10_000).map(|name| name.to_string()));
     let outcome = within(SLACK, || all.try_lock_for(Duration::ZERO));
     fails(outcome, Busy, "of its 10000 names");
@@ -49,7 +29,6 @@ fn a_timed_multi_lock_of_more_names_than_it_has_time_for_ends_on_time() -> Resul
         Busy,
         "try later",
     );
-    Ok(())
 }
 
 #[test]

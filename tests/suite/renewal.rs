@@ -1,5 +1,7 @@
 //! Renewal goes on exactly as long as the guard does.
 
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+
 use crate::support::*;
 
 #[test]
@@ -96,6 +98,35 @@ fn a_pool_that_is_stuck_starves_no_renewal() -> Result<()> {
     outlasts(&guard.watch(), SHORT * 2);
     stuck.release();
     hog.join().map(drop)
+}
+
+#[test]
+fn a_failed_renewal_does_not_wait_out_its_time_for_a_stuck_pool() -> Result<()> {
+    let server = Server::start();
+    let client = proxied(&server, |builder| {
+        builder.pool_size(1).request_timeout(PATIENCE)
+    });
+    let failure = server.proxy().on(wire::renew, Action::CutBeforeRequest);
+    let guard = client.mutex("held").lease(secs(2)).lock()?;
+    let stuck = server.proxy().on(wire::acquire, Action::HoldRequest);
+    let hog = waiter(&client.mutex("other"));
+    stuck.wait();
+    // On loopback, even a request with no time left can be answered.
+    server.proxy().delay(Direction::Replies, ms(20));
+    failure.wait();
+    outlasts(&guard.watch(), secs(2));
+    stuck.release();
+    hog.join().map(drop)
+}
+
+#[test]
+fn a_panic_in_a_custom_store_stops_no_later_locks_renewal() -> Result<()> {
+    let is_first = AtomicBool::new(true);
+    let client = store::agreeable(|| (), move || assert!(!is_first.swap(false, SeqCst)));
+    let first = client.mutex("a").lease(SHORT).lock()?;
+    await_end(&first.watch());
+    outlasts(&client.mutex("b").lease(SHORT).lock()?.watch(), SHORT * 2);
+    Ok(())
 }
 
 #[test]

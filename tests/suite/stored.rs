@@ -259,6 +259,17 @@ fn the_timestamp_format_respects_live_legacy_holders_and_replaces_expired_ones()
 }
 
 #[test]
+fn a_shared_locks_key_outlasts_its_holder_so_that_no_script_loses_it_halfway() -> Result<()> {
+    const MARGIN: &str = "local expiry = redis.call('ZRANGE', KEYS[1], -1, -1, 'WITHSCORES')[2]
+        local left, time = redis.call('PTTL', KEYS[1]), redis.call('TIME')
+        return time[1] * 1000 + time[2] / 1000 + left - expiry";
+    let server = Server::start();
+    let _guard = direct(&server).rw_lock("a").read()?;
+    assert!(server.query::<i64>(&["EVAL", MARGIN, "1", "a"]) >= 25);
+    Ok(())
+}
+
+#[test]
 fn a_shared_lock_whose_holders_have_expired_has_no_holders() -> Result<()> {
     let server = Server::start();
     let permits = direct(&server).semaphore("a", 2);

@@ -92,3 +92,25 @@ pub fn serve() -> ExitCode {
     }
     ExitCode::FAILURE
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_pause_after_the_time_left_is_read_makes_the_deadline_no_later() -> io::Result<()> {
+        let (mut orders, input) = io::pipe()?;
+        let process = Command::new("true").spawn()?;
+        let (mut watchdog, mut read_at) = (Watchdog { process, input }, Duration::ZERO);
+        watchdog.allow(|| {
+            read_at = now();
+            while now().as_micros() == read_at.as_micros() {}
+            Duration::ZERO
+        });
+        watchdog.dismiss();
+        let mut order = [0; 8];
+        orders.read_exact(&mut order)?;
+        assert!(i64::from_ne_bytes(order) <= read_at.as_micros() as i64);
+        Ok(())
+    }
+}

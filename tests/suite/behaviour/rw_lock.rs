@@ -75,6 +75,14 @@ behaviours! {
         assert!(lock.holders()?.is_empty());
     }
 
+    fn a_writer_that_is_left_to_expire_is_not_released_by_its_reader(world) {
+        let lock = world.client.rw_lock("a");
+        let (writing, reading) = (lock.write()?, lock.read()?);
+        writing.leave_to_expire()?;
+        reading.unlock()?;
+        assert!(!can_read(&world.another().rw_lock("a")));
+    }
+
     fn each_reader_has_its_own_lease(world) {
         let lock = world.client.rw_lock("a");
         elsewhere(|| lock.clone().lease(ms(300)).read()?.leave_to_expire())?;

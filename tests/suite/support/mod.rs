@@ -3,6 +3,7 @@
 pub mod heap;
 pub mod process;
 pub mod puppet;
+pub mod store;
 pub mod wire;
 
 use std::thread;
