@@ -99,8 +99,8 @@ impl Once {
     /// The largest result to store: 1 MiB by default, and at most 256 MiB. A larger one is an *invalid*
     /// error, for the run and for its duplicates, which still do not run.
     ///
-    /// Storing a result gets one more `request_timeout` for each 8 MiB of it. A stored result that has
-    /// begun to arrive gets as long as one of this size would.
+    /// Storing a result gets one more `request_timeout` for each 8 MiB of it. Reading one back gets as
+    /// long as storing one of this size would, once the server has shown that it has a result.
     pub fn max_result_size(mut self, bytes: usize) -> Self {
         self.max_result_size = bytes;
         self

@@ -265,12 +265,13 @@ impl Store for RedisStore {
             let one_key = || Some(calls::get_record(name, deadline));
             Result::Ok(self.call_or_else(name, &request, one_key, by)?.value)
         };
-        // The deadline allows for a large record. A silent server gets only the usual time.
-        let prompt = || deadline.min(Instant::now() + self.servers.timeout);
-        let mut record = read(Some(LONGEST_SCRIPTED_RECORD), prompt())?;
+        // The deadline allows for a large record. Until the server says that it has one, its silence
+        // gets only the usual time. After that it is silent while it copies the record.
+        let prompt = deadline.min(Instant::now() + self.servers.timeout);
+        let mut record = read(Some(LONGEST_SCRIPTED_RECORD), prompt)?;
         if let Value::Int(_) = record {
             record = self
-                .call(name, &calls::get_record(name, deadline), prompt())?
+                .call(name, &calls::get_record(name, deadline), deadline)?
                 .value;
             // A sharding proxy sends GET to the wrong server.
             if record == Value::Nil {

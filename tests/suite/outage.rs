@@ -314,6 +314,24 @@ fn a_simulated_outage_counts_from_its_start_however_long_the_wait_has_been() -> 
 }
 
 #[test]
+fn a_server_gets_more_time_to_begin_sending_a_large_record() -> Result<()> {
+    let server = Server::start();
+    let client = proxied(&server, usual);
+    let once = client.once("k", PATIENCE * 2).max_result_size(256 << 20);
+    let run = move || once.run(|_| Ok::<_, Error>(vec![7; 2 << 20]));
+    run()?;
+    let is_get = fixture::contains("*2\r\n$3\r\nGET\r\n");
+    let slow = server.proxy().on(is_get, Action::HoldReply);
+    let duplicate = task(run);
+    slow.wait();
+    duplicate.stays_blocked_for(secs(3));
+    slow.release();
+    assert!(duplicate.join()?.replayed);
+    assert_eq!(server.proxy().seen("GET"), 1);
+    Ok(())
+}
+
+#[test]
 fn room_for_a_large_record_gives_a_silent_server_no_more_time() {
     let server = Server::start();
     let once = direct(&server).once("k", PATIENCE).wait(Duration::ZERO);
