@@ -298,3 +298,44 @@ impl Drop for Place {
         self.vacate();
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::time::Instant;
+
+    use super::*;
+    use crate::wakers::Bell;
+    use crate::{Error, Result};
+
+    /// A future that missed the end of an outage would later fail with it.
+    #[test]
+    fn the_start_and_the_end_of_an_outage_each_wake_the_line_once() -> Result<()> {
+        let (lines, (bell, waker)) = (Lines::new(), Bell::new());
+        let newcomer = Newcomer {
+            claim: &Claim::new("a", Mode::Mutex)?,
+            waker: Some(&waker),
+            accepts: None,
+            has_tried: false,
+        };
+        let [Arrival::Placed(place), Arrival::Queued(_queued)] =
+            [(); 2].map(|()| lines.enter(&newcomer, || ()))
+        else {
+            panic!("a mutex has one place");
+        };
+        let (since, error) = (Instant::now(), Error::unavailable("down"));
+        for outage in [
+            Some(Outage {
+                since,
+                last: since,
+                error,
+            }),
+            None,
+        ] {
+            for wakes in [true, false] {
+                place.set_outage(outage.clone());
+                assert_eq!(bell.sleep(Some(Instant::now())), wakes);
+            }
+        }
+        Ok(())
+    }
+}

@@ -27,17 +27,19 @@ fn knot(client: &Client, name: &str, change: impl Fn(Mutex) -> Mutex) -> [Task<R
 }
 
 #[test]
-fn a_cycle_of_processes_on_a_cluster_ends_with_one_error() {
+fn a_cycle_of_ten_processes_on_a_cluster_ends_with_one_error() {
     let cluster = Deployment::start(Topology::Cluster);
     let client = Client::connect(cluster.url()).unwrap();
-    let puppets = ["a", "b"].map(|name| holding(&cluster.url(), &format!("lock {name} 30000")));
-    let last = crossing(client.mutex("c"), client.mutex("a"));
-    for (puppet, next) in puppets.iter().zip(["b", "c"]) {
+    let names = ["a", "b", "c", "d", "e", "f", "g", "h", "i", "j"];
+    let puppet = |name| holding(&cluster.url(), &format!("lock {name} 30000"));
+    let puppets = Vec::from_iter(names[..9].iter().map(puppet));
+    let last = crossing(client.mutex("j"), client.mutex("a"));
+    for (puppet, next) in puppets.iter().zip(&names[1..]) {
         puppet.send(&format!("lock {next} 30000"));
         puppet.send("drop");
     }
-    for name in ["b", "c"] {
-        await_listed(&client.mutex(name));
+    for name in &names[1..] {
+        await_listed(&client.mutex(*name));
     }
     let error = within(PROMISED + SLACK, || error(last.pull().join()));
     assert_eq!(error.kind(), Deadlock);
@@ -95,6 +97,26 @@ fn a_cycle_that_can_end_by_itself_is_reported_once_and_left() {
             .flatten()
             .for_each(|it| it.stays_blocked_for(Duration::ZERO));
     });
+}
+
+#[test]
+fn a_waiter_that_loses_its_only_hold_shows_no_deadlock_any_more() -> Result<()> {
+    let builder = ClientBuilder::in_memory().break_deadlocks(BreakDeadlocks::Never);
+    let client = builder.build()?;
+    let (a, b) = (client.mutex("a"), client.mutex("b"));
+    let (first, kept) = (crossing(a.clone(), b.clone()), b.clone());
+    let (finish, finished) = crossbeam_channel::bounded::<()>(0);
+    let second = strand(
+        move || kept.lock(),
+        move || Ok((a.lock()?, finished.recv())),
+    );
+    let tasks = [first.pull(), second.pull()];
+    let is_shown = || b.waiters().unwrap().pop().map(|it| it.deadlock().is_some());
+    eventually("the cycle to show", || is_shown() == Some(true));
+    client.simulator()?.lose("a");
+    eventually("the cycle to go", || is_shown() == Some(false));
+    drop(finish);
+    tasks.into_iter().try_for_each(Task::join)
 }
 
 #[test]

@@ -50,3 +50,41 @@ impl Acquisition {
         self.set_outage(self.outage.clone());
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::task::Waker;
+
+    use super::super::Step;
+    use super::*;
+    use crate::acquire::Patience;
+    use crate::held::owner;
+    use crate::{ClientBuilder, Mode};
+
+    #[test]
+    fn those_in_line_behind_one_that_got_no_thread_fail_with_it() -> Result<()> {
+        let client = ClientBuilder::in_memory()
+            .outage_timeout(Duration::ZERO)
+            .build()?;
+        let target = client.target(client.name("a"));
+        let line_up = || {
+            let (owner, wait) = (owner::of_new_task(), target.wait(Patience::Forever));
+            let mut it = Acquisition::new(
+                &target,
+                (Mode::Mutex, None),
+                owner,
+                wait,
+                Waker::noop().clone(),
+            )?;
+            it.join_line().map(|()| it)
+        };
+        let (mut first, mut second) = (line_up()?, line_up()?);
+        assert!(first.lateness(Duration::ZERO).is_none());
+        assert!(matches!(second.step(), Step::Sleep(_)));
+
+        let error = first.lateness(first.wait.longest_outage()).unwrap();
+        first.share_outage();
+        assert!(matches!(second.step(), Step::Done(Err(it)) if it.message() == error.message()));
+        Ok(())
+    }
+}

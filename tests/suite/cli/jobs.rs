@@ -92,6 +92,15 @@ fn kill_after_zero_spares_a_command_while_run_is_briefly_paused() {
 }
 
 #[test]
+fn kill_after_does_not_begin_again_when_a_wrapper_ends_before_its_child() {
+    let script = "trap 'sleep 6; exit' TERM; (trap '' TERM; echo ready; exec sleep 600) & wait";
+    let server = Server::start();
+    let child = running(&server, &["--kill-after", "7s"], script);
+    signal(&child, libc::SIGTERM);
+    within(secs(7) + SLACK, || await_all_gone(&child));
+}
+
+#[test]
 fn kill_after_follows_a_signal_but_never_outlasts_a_lost_lease() {
     let server = Server::start();
     let child = running(&server, &["--kill-after", "300ms"], STUBBORN);

@@ -120,7 +120,7 @@ fn a_seat_that_comes_free_passes_a_future_that_has_no_thread_for_it() -> Result<
 }
 
 #[test]
-fn futures_in_line_behind_one_that_got_no_thread_fail_with_it() -> Result<()> {
+fn long_lines_of_futures_all_fail_soon_after_their_server_hangs() -> Result<()> {
     let server = Server::start();
     let client = Client::builder(server.url())
         .request_timeout(SHORT / 2)
@@ -132,8 +132,8 @@ fn futures_in_line_behind_one_that_got_no_thread_fail_with_it() -> Result<()> {
         .lease(secs(600))
         .lock()?;
     let mut futures = Vec::new();
-    // Thirty deep, and in batches, so that none queues for long while the server still works.
-    for batch in 0..120_u32 {
+    // Fifteen deep, and in batches, so that none queues for long while the server still works.
+    for batch in 0..60_u32 {
         let lock = |number: u32| begun(client.mutex(name(batch * 50 + number)).lock_async());
         futures.extend((0..50).map(lock));
         await_waiting(&client, futures.len() as u64);
