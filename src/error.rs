@@ -182,8 +182,8 @@ impl Error {
     }
 
     /// Records whether the failed request may have run. A new error assumes that it may.
-    pub(crate) fn in_doubt(mut self, may_have_run: bool) -> Self {
-        self.0.in_doubt = may_have_run;
+    pub(crate) fn in_doubt(mut self, in_doubt: bool) -> Self {
+        self.0.in_doubt = in_doubt;
         self
     }
 

@@ -53,7 +53,7 @@ pub(crate) async fn acquire(target: &Target, mode: Mode, patience: Patience) -> 
         {
             // The errand is over, and needs no telling.
             interest.1.cancel();
-            hold.on_drop.0 = Ending::Released;
+            hold.ending = Ending::Released;
             return Ok(hold);
         }
         if is_last_try {
@@ -89,7 +89,7 @@ struct Errand {
 impl Errand {
     fn deliver(&self, outcome: Result<Hold>) {
         let outcome = outcome.map(|mut hold| {
-            hold.on_drop = (Ending::Unused, Parting::Relayed(None));
+            (hold.ending, hold.parting) = (Ending::Unused, Parting::Relayed(None));
             let (slot, crew) = (self.slot.clone(), Arc::clone(&self.target.engine.crew));
             let give_back = move || crew.wake_aside(slot.close());
             let due = Instant::now() + COLLECT_WITHIN;

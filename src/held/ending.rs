@@ -45,5 +45,11 @@ pub(crate) enum Parting {
     Relayed(Option<Receipt>),
 }
 
+impl Parting {
+    pub(super) fn is_relayed(&self) -> bool {
+        matches!(self, Self::Relayed(_))
+    }
+}
+
 /// Takes the outcome of a release, and never blocks. It is only dropped if no release is sent.
 pub(crate) type Receipt = Arc<dyn Fn(Result<()>) + Send + Sync>;

@@ -102,7 +102,10 @@ impl View {
 pub(crate) struct Hold {
     pub(super) engine: Arc<Engine>,
     pub(crate) view: Arc<View>,
-    pub(crate) on_drop: (Ending, Parting),
+    /// How a drop ends it.
+    pub(crate) ending: Ending,
+    /// How long a drop waits for its release.
+    pub(crate) parting: Parting,
 }
 
 impl Hold {
@@ -132,7 +135,8 @@ impl Hold {
         Self {
             engine: engine.clone(),
             view: Arc::new(view),
-            on_drop: (Ending::Released, engine.core.settings.on_drop.clone()),
+            ending: Ending::Released,
+            parting: engine.core.settings.on_drop.clone(),
         }
     }
 
@@ -269,12 +273,10 @@ impl Drop for Hold {
         if self.view.ended.load(SeqCst) {
             return;
         }
-        let (ending, parting) = self.on_drop.clone();
-        let is_relayed = matches!(parting, Parting::Relayed(_));
         // A loss or a failure has been logged, and a failed release is retried.
-        let end = || drop(self.end_by(ending, parting));
+        let end = || drop(self.end_by(self.ending, self.parting.clone()));
         // A task's thread must not wait for the logger either.
-        if is_relayed {
+        if self.parting.is_relayed() {
             threads::as_ours(end)
         } else {
             end()

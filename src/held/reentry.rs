@@ -212,7 +212,7 @@ impl Entry {
 
     /// How dropping this releases.
     pub(crate) fn on_drop(&self) -> Parting {
-        (self.counted.upgrade()).map_or(Parting::Awaited, |counted| counted.hold.on_drop.1.clone())
+        (self.counted.upgrade()).map_or(Parting::Awaited, |counted| counted.hold.parting.clone())
     }
 
     /// Gives back a count under which no work was done.
@@ -257,7 +257,7 @@ impl Drop for Entry {
     fn drop(&mut self) {
         // A loss or a failure has been logged, and a failed release is retried.
         self.give_back(None, |hold, ending| {
-            hold.end_by(ending, hold.on_drop.1.clone())
+            hold.end_by(ending, hold.parting.clone())
         });
     }
 }

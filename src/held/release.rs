@@ -45,7 +45,7 @@ struct Job {
     trouble: Option<Trouble>,
     on_answer: Option<OnAnswer>,
     /// A try that failed may have freed the key, so finding it gone shows no loss.
-    may_have_run: bool,
+    has_try_in_doubt: bool,
     _unanswered: Option<unanswered::Entry>,
     _active: Active,
 }
@@ -168,14 +168,14 @@ impl Releaser {
             pending,
             trouble: None,
             on_answer: None,
-            may_have_run: false,
+            has_try_in_doubt: false,
             _unanswered: None,
             _active: self.activity.begin(),
         }
     }
 
     fn note_failure(&self, job: &mut Job, error: &Error) {
-        job.may_have_run |= error.is_in_doubt();
+        job.has_try_in_doubt |= error.is_in_doubt();
         let claim = &job.pending.claim;
         job.trouble = Some((self.troubles).begin(claim.lane_in(&*self.store), &claim.name, error));
     }
@@ -184,7 +184,7 @@ impl Releaser {
         if let Some(trouble) = job.trouble.take() {
             self.troubles.end(trouble, &job.pending.claim.name);
         }
-        job.tell(Ok(had_key || job.may_have_run));
+        job.tell(Ok(had_key || job.has_try_in_doubt));
     }
 
     fn queue(self: &Arc<Self>, job: Job) {
@@ -211,7 +211,7 @@ impl Releaser {
                     if job.on_answer.is_some() && job.trouble.is_none() {
                         self.note_failure(&mut job, &error);
                     }
-                    job.may_have_run |= error.is_in_doubt();
+                    job.has_try_in_doubt |= error.is_in_doubt();
                     jobs.push_back(job);
                     thread::sleep(backoff.next());
                 }

@@ -290,13 +290,14 @@ impl Tenure {
             (_, Parting::By(deadline)) => core.releaser.release(release, *deadline),
             (_, Parting::Posted | Parting::Relayed(_)) => {
                 let owners = is_news.then(|| (Arc::clone(self), Arc::clone(core)));
-                let is_relayed = matches!(parting, Parting::Relayed(_));
-                core.releaser.post(release, is_relayed, move |had_key| {
-                    let outcome = owners.map_or(Ok(()), |(it, core)| it.conclude(&core, had_key?));
-                    if let Parting::Relayed(Some(receipt)) = parting {
-                        receipt(outcome);
-                    }
-                });
+                core.releaser
+                    .post(release, parting.is_relayed(), move |had_key| {
+                        let outcome =
+                            owners.map_or(Ok(()), |(it, core)| it.conclude(&core, had_key?));
+                        if let Parting::Relayed(Some(receipt)) = parting {
+                            receipt(outcome);
+                        }
+                    });
                 Ok(true)
             }
         };

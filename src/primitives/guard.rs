@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use crate::held::reentry::Entry;
 use crate::held::{Hold, View};
-use crate::{Error, ErrorKind, Result, Watch};
+use crate::{Error, Result, Watch};
 
 /// The methods that need no I/O, for a type with `view()`.
 macro_rules! local_queries {
@@ -134,7 +134,7 @@ pub(super) fn conclude<T, E: From<Error>>(
 ) -> Result<T, E> {
     let value = done?;
     match released {
-        Err(error) if error.kind() == ErrorKind::Lost => Err(error.into()),
+        Err(error) if error.is_lost() => Err(error.into()),
         _ => Ok(value),
     }
 }

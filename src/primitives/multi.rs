@@ -219,7 +219,7 @@ impl MultiGuard {
         (self.guards.drain(..).rev())
             .map(|guard| (parting(&guard.entry), guard.entry))
             .filter_map(|(parting, entry)| entry.exit_among(parting, &mut stalled).err())
-            .min_by_key(|error| error.kind() != ErrorKind::Lost)
+            .min_by_key(|error| !error.is_lost())
             .map_or(Ok(()), Err)
     }
 }

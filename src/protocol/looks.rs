@@ -10,7 +10,7 @@ use redis::{Cmd, Value, cmd};
 
 use super::calls::{self, Busy, Reply, Role};
 use super::{format, pauses};
-use crate::servers::{Judge, Look, Request, Seatless, Verdict};
+use crate::servers::{Judge, Look, Request, SeatRank, Verdict};
 use crate::store::stamp::ClaimId;
 use crate::store::{Acquire, Claim, Format, Mode, Parking};
 
@@ -57,8 +57,8 @@ pub(super) fn for_seatless(request: &Acquire<'_>, waker: &Waker, has_ticket: boo
     };
     Look {
         seatless: Some(match request.parking {
-            Parking::Always => Seatless::InLineSince(request.since),
-            Parking::IfFree | Parking::Never => Seatless::NotInLine,
+            Parking::Always => SeatRank::InLineSince(request.since),
+            Parking::IfFree | Parking::Never => SeatRank::NotInLine,
         }),
         ..look
     }

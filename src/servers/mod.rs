@@ -45,7 +45,7 @@ use router::Router;
 pub(crate) use server::{Server, Via};
 pub(crate) use settings::Settings;
 pub(crate) use url::Endpoint;
-pub(crate) use watcher::{Judge, Look, Seatless, Verdict, Watch};
+pub(crate) use watcher::{Judge, Look, SeatRank, Verdict, Watch};
 
 use crate::report::Reporter;
 use crate::{Error, Result};

@@ -3,13 +3,14 @@
 //! It alone knows the caller's deadline, cancellation and the outage policy. A step sends bounded
 //! requests, and stops where the caller would have to sleep.
 
+mod confirming;
 #[cfg(feature = "async")]
 mod for_tasks;
 
 use std::mem;
 use std::sync::Arc;
 use std::task::Waker;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use log::Level;
 
@@ -18,17 +19,14 @@ use super::outage::{Outage, Unconfirmed};
 use super::target::Target;
 use super::wait::{Interrupts, Wait};
 use crate::backoff::Backoff;
-use crate::held::{Active, Earlier, Ending, Hold, LocalPlace, Parting, Tenure, View, trusted};
+use crate::held::{Active, Earlier, Ending, Hold, Parting, Tenure, View};
 use crate::long_waits::{LONG, Nature};
 use crate::observe::EventKind;
 use crate::report::Waiting;
 use crate::store::stamp::{ClaimId, Owner};
 use crate::store::waiter::{Answer, Asker, Listener, Waiter};
-use crate::store::{Acquire, Caller, Claim, Grant, Mode, Parking, Renew, unsupported};
+use crate::store::{Acquire, Caller, Claim, Grant, Mode, Parking, unsupported};
 use crate::{Error, ErrorKind, Result};
-
-/// A grant with less than this left, or less than half of its lease, is confirmed before it is used.
-const COMFORTABLE: Duration = Duration::from_secs(1);
 
 pub(super) struct Acquisition {
     target: Target,
@@ -342,57 +340,6 @@ impl Acquisition {
         }
         self.wait.interrupts.ensure_none()?;
         self.begin_attempt_behind(None)
-    }
-
-    fn confirm(&mut self, attempt: Attempt, mut grant: Grant) -> Result<Next> {
-        let Attempt { claim, asked, .. } = attempt;
-        let sent = match self.establish(&claim, &mut grant, asked) {
-            Ok(sent) => sent,
-            Err(error) => {
-                let releaser = &self.target.engine.core.releaser;
-                let release = releaser.abandoning(claim, self.target.terms.first_ttl());
-                let _ = releaser.release(release, self.wait.parting_deadline());
-                let run = self.unconfirmed.add(Instant::now());
-                return self.recover(error, run.unwrap_or(asked));
-            }
-        };
-        self.set_outage(None);
-        let place =
-            (self.place.take().inspect(Place::granted)).filter(|_| self.holder_keeps_place());
-        let place = place.map(|place| Box::new(place) as Box<dyn LocalPlace>);
-        let tenure =
-            (self.target.engine).begin_tenure((claim, self.target.terms), (&grant, sent), place);
-        Ok(Next::Held(tenure, grant.token))
-    }
-
-    /// Renews a grant that is not fit to use as it is. Returns the moment that its lease counts from.
-    fn establish(&self, claim: &Claim, grant: &mut Grant, asked: Instant) -> Result<Instant> {
-        let terms = self.target.terms;
-        let (lease, given) = (
-            terms.lease_after(Duration::ZERO),
-            trusted(terms.lease_of(grant)),
-        );
-        // Invariant 2: the time counts from the request, however late the reply came.
-        let sent = grant.sent.unwrap_or(asked);
-        let usable = !grant.unreplicated && (grant.provisional.is_none() || terms.is_open_ended());
-        if usable && given.saturating_sub(sent.elapsed()) >= COMFORTABLE.min(lease / 2) {
-            return Ok(sent);
-        }
-
-        let renewed = Instant::now();
-        let renew = Renew::new(claim, terms.first_ttl(), self.wait.request_deadline());
-        let still_ours = self.target.engine.core.store.renew(&renew)?;
-        // If the key could have lapsed and come back, by a stray copy of our acquire or a waiter's
-        // ticket, another holder may have come between, and our token would be stale.
-        let could_come_back = grant.in_doubt || grant.provisional.is_some();
-        let unbroken = !could_come_back || sent.elapsed() < given;
-        if still_ours && unbroken && renewed.elapsed() < trusted(lease) {
-            grant.provisional = None;
-            return Ok(renewed);
-        }
-        let message = "the lease ran out before the grant could be confirmed";
-        self.log(message);
-        Err(Error::unavailable(message))
     }
 
     fn leave(&mut self, mut attempt: Attempt) -> Result<Next> {

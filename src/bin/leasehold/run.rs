@@ -134,7 +134,7 @@ fn announce(job: &Job, holders: impl FnOnce() -> leasehold::Result<Vec<Holder>>)
 fn conclude(ran: Result<(), Stop>, released: leasehold::Result<()>) -> Result<(), Stop> {
     match (&ran, released) {
         (Err(Stop::Failed(_)), _) | (_, Ok(())) => {}
-        (_, Err(error)) if error.kind() == ErrorKind::Lost => return Err(error.into()),
+        (_, Err(error)) if error.is_lost() => return Err(error.into()),
         (_, Err(error)) => say(&format!("the lock may stay until its lease ends: {error}")),
     }
     ran

@@ -163,7 +163,7 @@ impl Schedule {
         while wait.interrupts.ensure_none().is_ok() {
             let jump = self.ledger()?.next_jump();
             let pause = match self.run_and_plan(&rules, &mut job) {
-                Err(error) if error.is_unavailable() || error.kind() == ErrorKind::Lost => {
+                Err(error) if error.is_unavailable() || error.is_lost() => {
                     if !std::mem::replace(&mut was_down, true) {
                         self.warn(format_args!(
                             "its schedule will keep trying: {}",

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use redis::Value;
 
-use super::{Look, Seatless, Verdict};
+use super::{Look, SeatRank, Verdict};
 use crate::servers::pool::PooledLink;
 use crate::servers::request::Request;
 
@@ -45,7 +45,7 @@ pub(super) struct Agenda {
     by_key: BTreeSet<(Arc<str>, u64)>,
     timers: BTreeSet<(Instant, u64)>,
     /// The waiters that have not been offered a connection, longest first.
-    seatless: BTreeSet<(Seatless, u64)>,
+    seatless: BTreeSet<(SeatRank, u64)>,
     /// How many commands it takes to look once for every waiter that has no connection.
     round: u32,
     has_notices: bool,
@@ -143,7 +143,7 @@ impl Agenda {
 
     /// Keeps a connection for the longest waiter that has none, and gives that one's waker.
     pub(super) fn offer(&mut self, link: PooledLink) -> Option<Waker> {
-        (self.seatless.first()).filter(|(rank, _)| *rank != Seatless::NotInLine)?;
+        (self.seatless.first()).filter(|(rank, _)| *rank != SeatRank::NotInLine)?;
         let entry = self.entries.get_mut(&self.seatless.pop_first()?.1)?;
         entry.link = Some(link);
         Some(entry.look.waker.clone())
@@ -320,7 +320,7 @@ mod tests {
             judge: Box::new(|_| Verdict::Nothing),
             waker: Waker::noop().clone(),
             hot_pause: USUAL_PAUSE,
-            seatless: seatless_since.map(Seatless::InLineSince),
+            seatless: seatless_since.map(SeatRank::InLineSince),
         }
     }
 

@@ -48,12 +48,12 @@ pub(crate) struct Look {
     pub(crate) hot_pause: Duration,
     /// Set for a waiter with no connection, whose key is looked at even without notices. Any other look
     /// is made only where there are notices.
-    pub(crate) seatless: Option<Seatless>,
+    pub(crate) seatless: Option<SeatRank>,
 }
 
 /// Whether a waiter is in line for a [`Seat`]. The least is the next to get one.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Seatless {
+pub(crate) enum SeatRank {
     InLineSince(Instant),
     NotInLine,
 }
