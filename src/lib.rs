@@ -80,6 +80,7 @@ mod acquire;
 mod backoff;
 mod builder;
 mod cancel;
+mod channels;
 mod client;
 mod default;
 #[cfg(feature = "cli")]

@@ -8,14 +8,14 @@ use std::fmt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use crossbeam_channel::Sender;
 use log::Level;
 
 use crate::observe::{Event, EventKind, Observer, Stats};
 use crate::store::Name;
-use crate::{Result, threads};
+use crate::{Result, channels, threads};
 
 /// How many reports may wait for a slow observer or logger before new ones are dropped.
 const BACKLOG: usize = 10_000;
@@ -109,7 +109,7 @@ impl Reporter {
     pub(crate) fn flush(&self) {
         let (done, delivered) = crossbeam_channel::bounded(0);
         let _ = self.queue.send(Report::Flush(done));
-        let _ = delivered.recv_timeout(FLUSH);
+        let _ = channels::receive(&delivered, Instant::now() + FLUSH);
     }
 
     fn defer(&self, report: Report) {

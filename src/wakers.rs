@@ -6,6 +6,8 @@ use std::time::Instant;
 
 use crossbeam_channel::Receiver;
 
+use crate::channels;
+
 /// What a thread sleeps on. A ring that comes before the sleep is kept, so none is lost.
 pub(crate) struct Bell(Receiver<()>);
 
@@ -21,10 +23,7 @@ impl Bell {
 
     /// Sleeps until the bell rings or `until` comes, and says whether it rang.
     pub(crate) fn sleep(&self, until: Option<Instant>) -> bool {
-        match until {
-            Some(until) => self.0.recv_deadline(until).is_ok(),
-            None => self.0.recv().is_ok(),
-        }
+        channels::receive(&self.0, until).is_ok()
     }
 }
 

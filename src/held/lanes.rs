@@ -2,12 +2,12 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, Sender};
 use parking_lot::Mutex;
 
-use crate::{Error, Result, threads};
+use crate::{Error, Result, channels, threads};
 
 /// Both ends of one thread's queue. The receiver tells one thread from another.
 type Queue<T> = (Sender<T>, Receiver<T>);
@@ -71,7 +71,7 @@ impl<T: Send + 'static> Lanes<T> {
             // This ends with the last sender, which for all but the standing thread is its lane's.
             for first in &jobs {
                 work(first, &jobs);
-                while let Ok(job) = jobs.recv_timeout(linger) {
+                while let Ok(job) = channels::receive(&jobs, Instant::now() + linger) {
                     work(job, &jobs);
                 }
                 if let Some(lanes) = lanes.upgrade() {

@@ -3,6 +3,7 @@
 //! The thread keeps the [`Schedule`] and reports loss. It never blocks on a socket or runs user code
 //! (invariant 7): it hands the renewals that are due to a worker for each server.
 
+use std::mem;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -16,7 +17,7 @@ use super::tenure::{Tenure, TenureId};
 use super::worker::{self, Outcomes};
 use crate::store::Name;
 use crate::store::stamp::ClaimId;
-use crate::{Result, threads, wakers};
+use crate::{Result, channels, threads, wakers};
 
 /// While routine messages keep coming, the thread reads them this often instead of waking for each.
 const NAP: Duration = Duration::from_millis(20);
@@ -115,11 +116,16 @@ fn run(
     urgent: &Receiver<Message>,
     renew: impl Fn(u64, Vec<Arc<Tenure>>),
 ) {
+    let (mut routine_now, mut urgent_now) = (Vec::new(), Vec::new());
     loop {
         // An urgent message may be about a tenure whose routine `Track` was sent before it.
-        let urgent_now: Vec<_> = urgent.try_iter().take(urgent.len()).collect();
-        let routine_now = routine.len();
-        for message in routine.try_iter().take(routine_now).chain(urgent_now) {
+        urgent_now.extend(urgent.try_iter().take(urgent.len()));
+        routine_now.extend(routine.try_iter().take(routine.len()));
+        let naps = !routine_now.is_empty();
+        for message in mem::take(&mut routine_now)
+            .into_iter()
+            .chain(mem::take(&mut urgent_now))
+        {
             match message {
                 Message::Track(tenure) => schedule.track(tenure),
                 Message::Dropped(id) => schedule.forget(id),
@@ -140,16 +146,17 @@ fn run(
             renew(lane, batch);
         }
 
-        let (mut select, mut wake) = (Select::new(), schedule.next_timer());
-        select.recv(urgent);
-        if routine_now == 0 {
-            select.recv(routine);
-        } else {
+        let (mut inboxes, mut wake) = (Select::new(), schedule.next_timer());
+        let urgent_index = inboxes.recv(urgent);
+        if naps {
             wake = wake.into_iter().chain([Instant::now() + NAP]).min();
+        } else {
+            inboxes.recv(routine);
         }
-        match wake {
-            Some(wake) => drop(select.ready_deadline(wake)),
-            None => drop(select.ready()),
+        match channels::select(&mut inboxes, wake) {
+            Some(first) if first.index() == urgent_index => urgent_now.extend(first.recv(urgent)),
+            Some(first) => routine_now.extend(first.recv(routine)),
+            None => {}
         }
     }
 }

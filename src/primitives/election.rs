@@ -1,7 +1,7 @@
 //! One leader among many processes.
 
 use std::fmt;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use crossbeam_channel::Receiver;
 
@@ -9,7 +9,7 @@ use super::setters::lease_setter;
 use crate::acquire::{Patience, Target};
 use crate::store::Caller;
 use crate::store::stamp::ClaimId;
-use crate::{Cancel, ErrorKind, Holder, Mode, Result, Watch, wakers};
+use crate::{Cancel, ErrorKind, Holder, Mode, Result, Watch, channels, wakers};
 
 /// The pause before another campaign, so that a closure that returns at once does not spin.
 const REST: Duration = Duration::from_millis(100);
@@ -164,7 +164,7 @@ impl Term {
 
     /// Waits for at most `timeout`, and says whether the term has ended. `Duration::MAX` waits until it has.
     pub fn wait_for_end(&self, timeout: Duration) -> bool {
-        let _ = self.ended().recv_timeout(timeout);
+        let _ = channels::receive(&self.ended(), Instant::now().checked_add(timeout));
         !self.is_leader()
     }
 

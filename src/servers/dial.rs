@@ -10,7 +10,7 @@ use crossbeam_channel::{Receiver, RecvTimeoutError};
 use super::address::Address;
 use super::connection::Connection;
 use super::handshake::Peer;
-use crate::{Error, Result, threads};
+use crate::{Error, Result, channels, threads};
 
 /// Counts the threads that are connecting for one set of links. A caller that runs out of time
 /// leaves its thread behind, so without a cap a callback that hangs would collect them for ever.
@@ -73,7 +73,7 @@ impl Dial {
 
     /// `None` if it is still under way at `deadline`.
     pub(super) fn wait(&self, deadline: Instant) -> Option<Result<Connection>> {
-        match self.outcome.recv_deadline(deadline) {
+        match channels::receive(&self.outcome, deadline) {
             Ok(outcome) => Some(outcome),
             Err(RecvTimeoutError::Timeout) => None,
             Err(RecvTimeoutError::Disconnected) => {

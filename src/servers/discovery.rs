@@ -15,7 +15,7 @@ use super::address::Address;
 use super::failure::unexpected;
 use super::placement::SLOTS;
 use super::server::Server;
-use crate::{Error, ErrorKind, Result, threads};
+use crate::{Error, ErrorKind, Result, channels, threads};
 
 /// How long the other sentinels get to bring newer news, once one has answered.
 const SECOND_OPINION: Duration = Duration::from_millis(100);
@@ -78,7 +78,7 @@ pub(super) fn ask_sentinels(
     let closing = Instant::now() + SECOND_OPINION;
     let mut heard = vec![first.clone()];
     let primary = loop {
-        heard.extend(iter::from_fn(|| answers.recv_deadline(closing).ok()).flatten());
+        heard.extend(iter::from_fn(|| channels::receive(&answers, closing).ok()).flatten());
         let votes = |address: &Address| heard.iter().filter(|it| it.1 == *address).count();
         let newest = (heard.iter().rev()).max_by_key(|(epoch, address)| (*epoch, votes(address)));
         let (epoch, primary) = newest.unwrap_or(&first);

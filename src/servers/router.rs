@@ -14,7 +14,7 @@ use super::handshake::Dialer;
 use super::placement::{SLOTS, shard_weight, slot};
 use super::server::{Pooling, Server};
 use super::url::Topology;
-use crate::{Error, Result, threads};
+use crate::{Error, Result, channels, threads};
 
 /// The least time between two surveys, however many calls are failing.
 const SURVEY_PAUSE: Duration = Duration::from_millis(50);
@@ -183,7 +183,7 @@ impl Router {
 
     pub(super) fn await_survey(self: &Arc<Self>, deadline: Instant) -> Result<()> {
         let survey = self.survey();
-        let _ = survey.done.recv_deadline(deadline);
+        let _ = channels::receive(&survey.done, deadline);
         let outcome = survey.outcome.get().cloned().unwrap_or_else(|| {
             let seeds = Vec::from_iter(self.seeds.iter().map(|seed| seed.address.to_string()));
             let message = format!("no reply from {}", seeds.join(" or "));

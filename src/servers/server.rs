@@ -22,7 +22,7 @@ use super::posted::Posted;
 use super::request::{Reply, Request};
 use super::reserved::Reserved;
 use super::watcher::Watcher;
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, ErrorKind, Result, channels};
 
 /// A connection that has rested for less than this is used without a look at it.
 const IDLE: Duration = Duration::from_micros(500);
@@ -181,7 +181,9 @@ impl Server {
             return self.exchange_shared(request, deadline);
         }
         let (begin, end) = &self.alone;
-        (begin.send_deadline((), deadline)).map_err(|_| self.crowded())?;
+        if !channels::send(begin, (), deadline) {
+            return Err(self.crowded());
+        }
         let reply = self.exchange(Via::Pool, &[request], asking, deadline);
         let _ = end.try_recv();
         let Reply { value, in_doubt } = reply?;

@@ -39,3 +39,4 @@ mod urls;
 mod user_code;
 mod values;
 mod waiting;
+mod yielding;

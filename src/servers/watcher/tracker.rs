@@ -11,6 +11,7 @@ use parking_lot::Mutex;
 use redis::{Cmd, PushKind, Value, cmd};
 
 use super::agenda::LARGEST_BATCH;
+use crate::channels;
 use crate::servers::abilities::Ability;
 use crate::servers::connection::Connection;
 use crate::servers::dial::Dials;
@@ -73,7 +74,7 @@ impl Tracker {
             .lock()
             .send(&[&packed], ReplySize::Small, deadline))
         .ok()?;
-        let receive = || self.replies.recv_deadline(deadline).ok();
+        let receive = || channels::receive(&self.replies, deadline).ok();
         let reply = |request: &&Request| {
             if request.is_script() {
                 receive()?;
