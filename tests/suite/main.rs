@@ -39,4 +39,5 @@ mod urls;
 mod user_code;
 mod values;
 mod waiting;
+#[cfg(target_os = "linux")]
 mod yielding;

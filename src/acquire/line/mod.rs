@@ -4,6 +4,9 @@
 //! sleep until they are called. A mutex has one place, which its holder keeps. A shared lock has
 //! several, and each is given up as soon as its thread is granted the lock.
 
+#[cfg(test)]
+mod tests;
+
 use std::collections::BTreeMap;
 use std::mem;
 use std::sync::Arc;
@@ -21,6 +24,9 @@ use crate::store::{Claim, Interop, Mode, Name};
 const MOST_PLACES: usize = 256;
 
 /// All of a client's local lines.
+///
+/// Nothing is woken under this mutex. A woken thread can take the processor from the mutex's holder, and
+/// every call of the client would then wait.
 pub(crate) struct Lines(Mutex<Queue<Key, Sleeper, Shared>>);
 
 /// Readers and writers have a line each, as they do at the store. A semaphore has one for all counts.
@@ -153,12 +159,15 @@ impl Lines {
             });
         }
         let shared = queue.line(&key).map(|(_, shared)| shared);
-        let outage = shared.and_then(|shared| {
-            if key.1 == Mode::Mutex && !mem::replace(&mut shared.is_wanted_locally, true) {
-                on_wanted();
-            }
-            shared.outage.clone()
+        let (outage, is_newly_wanted) = shared.map_or((None, false), |shared| {
+            let is_news =
+                key.1 == Mode::Mutex && !mem::replace(&mut shared.is_wanted_locally, true);
+            (shared.outage.clone(), is_news)
         });
+        drop(queue);
+        if is_newly_wanted {
+            on_wanted();
+        }
         match (entry, slot) {
             (Entry::Queued(number), Some(slot)) => Arrival::Queued(Queued {
                 position: position(number),
@@ -205,15 +214,24 @@ impl Place {
 
     /// Tells the line of an outage or its end. Either wakes each thread to set its own time limit.
     pub(super) fn set_outage(&self, mut outage: Option<Outage>) {
-        // The old outage is dropped outside the mutex, as its error may hold the user's code.
-        let _old = self.position.with(|sleepers, shared| {
-            match (&mut outage, &shared.outage) {
-                (Some(new), Some(old)) if old.since <= new.since => new.since = old.since,
-                (None, None) => {}
-                _ => sleepers.values().for_each(|it| it.waker.wake_by_ref()),
-            }
-            mem::replace(&mut shared.outage, outage)
+        let sleepers = self.position.with(|sleepers, shared| {
+            let is_news = match (&mut outage, &shared.outage) {
+                (Some(new), Some(old)) if old.since <= new.since => {
+                    new.since = old.since;
+                    false
+                }
+                (new, old) => new.is_some() || old.is_some(),
+            };
+            // The old outage is dropped outside the mutex, as its error may hold the user's code.
+            mem::swap(&mut shared.outage, &mut outage);
+            let wakers = || Vec::from_iter(sleepers.values().map(|it| it.waker.clone()));
+            is_news.then(wakers)
         });
+        sleepers
+            .flatten()
+            .into_iter()
+            .flatten()
+            .for_each(Waker::wake);
     }
 
     /// Notes that the store has said busy.
@@ -296,46 +314,5 @@ impl LocalPlace for Place {
 impl Drop for Place {
     fn drop(&mut self) {
         self.vacate();
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use std::time::Instant;
-
-    use super::*;
-    use crate::wakers::Bell;
-    use crate::{Error, Result};
-
-    /// A future that missed the end of an outage would later fail with it.
-    #[test]
-    fn the_start_and_the_end_of_an_outage_each_wake_the_line_once() -> Result<()> {
-        let (lines, (bell, waker)) = (Lines::new(), Bell::new());
-        let newcomer = Newcomer {
-            claim: &Claim::new("a", Mode::Mutex)?,
-            waker: Some(&waker),
-            accepts: None,
-            has_tried: false,
-        };
-        let [Arrival::Placed(place), Arrival::Queued(_queued)] =
-            [(); 2].map(|()| lines.enter(&newcomer, || ()))
-        else {
-            panic!("a mutex has one place");
-        };
-        let (since, error) = (Instant::now(), Error::unavailable("down"));
-        for outage in [
-            Some(Outage {
-                since,
-                last: since,
-                error,
-            }),
-            None,
-        ] {
-            for wakes in [true, false] {
-                place.set_outage(outage.clone());
-                assert_eq!(bell.sleep(Some(Instant::now())), wakes);
-            }
-        }
-        Ok(())
     }
 }
