@@ -24,11 +24,18 @@ pub(crate) struct Pending {
     pub(super) keep_until: Option<Instant>,
     pub(super) last_token: Option<u64>,
     pub(super) in_doubt: bool,
+    /// Until then, finding the key gone shows that it was lost. Later it may have expired, or been freed
+    /// by a try that failed.
+    pub(super) expected_until: Option<Instant>,
     /// By then the key has expired by itself.
     pub(super) pointless_after: Instant,
 }
 
 impl Pending {
+    fn note(&mut self, failure: &Error) {
+        self.expected_until.take_if(|_| failure.is_in_doubt());
+    }
+
     fn request(&self, deadline: Instant) -> Release<'_> {
         let keep = (self.keep_until).map_or(Duration::ZERO, |until| until - Instant::now());
         Release {
@@ -44,8 +51,6 @@ struct Job {
     pending: Pending,
     trouble: Option<Trouble>,
     on_answer: Option<OnAnswer>,
-    /// A try that failed may have freed the key, so finding it gone shows no loss.
-    has_try_in_doubt: bool,
     _unanswered: Option<unanswered::Entry>,
     _active: Active,
 }
@@ -104,6 +109,7 @@ impl Releaser {
             keep_until: None,
             last_token: None,
             in_doubt: true,
+            expected_until: None,
             pointless_after: Instant::now() + ttl + self.request_timeout,
         }
     }
@@ -168,14 +174,13 @@ impl Releaser {
             pending,
             trouble: None,
             on_answer: None,
-            has_try_in_doubt: false,
             _unanswered: None,
             _active: self.activity.begin(),
         }
     }
 
     fn note_failure(&self, job: &mut Job, error: &Error) {
-        job.has_try_in_doubt |= error.is_in_doubt();
+        job.pending.note(error);
         let claim = &job.pending.claim;
         job.trouble = Some((self.troubles).begin(claim.lane_in(&*self.store), &claim.name, error));
     }
@@ -184,7 +189,8 @@ impl Releaser {
         if let Some(trouble) = job.trouble.take() {
             self.troubles.end(trouble, &job.pending.claim.name);
         }
-        job.tell(Ok(had_key || job.has_try_in_doubt));
+        let was_expected = (job.pending.expected_until).is_some_and(|until| Instant::now() < until);
+        job.tell(Ok(had_key || !was_expected));
     }
 
     fn queue(self: &Arc<Self>, job: Job) {
@@ -211,7 +217,7 @@ impl Releaser {
                     if job.on_answer.is_some() && job.trouble.is_none() {
                         self.note_failure(&mut job, &error);
                     }
-                    job.has_try_in_doubt |= error.is_in_doubt();
+                    job.pending.note(&error);
                     jobs.push_back(job);
                     thread::sleep(backoff.next());
                 }

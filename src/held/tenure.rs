@@ -322,6 +322,7 @@ impl Tenure {
                 .filter(|until| ending != Ending::Unused && *until > Instant::now()),
             last_token: Some(state.last_token).filter(|last| *last != self.first_token),
             in_doubt: self.in_doubt,
+            expected_until: self.deadline(),
             pointless_after: state.latest_expiry,
         }
     }

@@ -20,6 +20,7 @@ use std::task::Waker;
 use std::time::{Duration, Instant};
 
 use calls::{Keys, Role, parse_flag};
+use crossbeam_channel::SendError;
 use redis::Value;
 
 use crate::servers::{Reply, Request, Servers, Via, unexpected};
@@ -149,11 +150,18 @@ impl Backend for RedisStore {
         let on_reply = move |reply: Result<Reply>| match reply {
             // Waking them takes a request, which this thread must not wait for. If no thread can be
             // started, each finds its place at its next check.
-            Ok(mut reply) if calls::has_unwoken(&reply.value) => {
+            Ok(reply) if calls::has_unwoken(&reply.value) => {
+                let (hand_over, handed) = crossbeam_channel::bounded::<(Reply, OnAnswer)>(1);
                 let _ = threads::spawn("leasehold-wake", move || {
-                    store.wake_unwoken(&name, &mut reply.value, Instant::now() + GRACE);
-                    on_answer(had_key(reply));
+                    for (mut reply, on_answer) in handed {
+                        store.wake_unwoken(&name, &mut reply.value, Instant::now() + GRACE);
+                        on_answer(had_key(reply));
+                    }
                 });
+                if let Err(SendError((mut reply, on_answer))) = hand_over.send((reply, on_answer)) {
+                    calls::take_unwoken(&mut reply.value);
+                    on_answer(had_key(reply));
+                }
             }
             reply => on_answer(reply.and_then(had_key)),
         };

@@ -136,13 +136,23 @@ impl Crew {
         lane: u64,
         make: impl FnOnce(Waker) -> Result<J>,
     ) -> Result<()> {
+        // The job can be woken while it is being made.
         let number = {
             let mut state = self.state.lock();
             state.numbers += 1;
-            state.numbers
+            let number = state.numbers;
+            state
+                .jobs
+                .insert(number, Stage::Running { was_woken: false });
+            number
         };
-        let job = Box::new(make(self.waker(lane, number))?);
-        self.enqueue(&mut self.state.lock(), (lane, number), Kind::New, job);
+        let made = make(self.waker(lane, number));
+        let mut state = self.state.lock();
+        let kind = match state.jobs.remove(&number) {
+            Some(Stage::Running { was_woken: true }) => Kind::Woken,
+            _ => Kind::New,
+        };
+        self.enqueue(&mut state, (lane, number), kind, Box::new(made?));
         Ok(())
     }
 
@@ -286,6 +296,33 @@ impl Crew {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    struct Unrun;
+
+    impl Job for Unrun {
+        fn run(&mut self, _: bool) -> Progress {
+            Progress::Done
+        }
+
+        fn fail_if_late(&mut self, _: Duration) -> Option<Woken> {
+            None
+        }
+    }
+
+    #[test]
+    fn a_job_that_is_woken_while_it_is_made_counts_as_woken() -> Result<()> {
+        let crew = Arc::new(Crew::default());
+        // A lane that counts as full starts no thread.
+        crew.state.lock().lanes.entry(0).or_default().threads = THREADS;
+        crew.add(0, |_| Ok(Unrun))?;
+        crew.add(0, |waker| {
+            waker.wake();
+            Ok(Unrun)
+        })?;
+        let ready = &crew.state.lock().lanes[&0].ready;
+        assert_eq!((ready.new.len(), ready.woken.len()), (1, 1));
+        Ok(())
+    }
 
     #[test]
     fn new_jobs_and_woken_ones_take_turns() {

@@ -213,3 +213,18 @@ fn many_drops_in_a_row_are_all_sent_before_any_reply_is_read() -> Result<()> {
     assert!(server.proxy().requests() - before < 150);
     Ok(())
 }
+
+#[test]
+fn a_key_that_expires_while_its_release_is_retried_was_not_lost() -> Result<()> {
+    let client = ClientBuilder::in_memory().release_in_background().build()?;
+    let guard = client.mutex("a").fixed_lease(SHORT).lock()?;
+    let outage = client.simulator()?.outage();
+    // This may have run, so the release is retried past the end of the lease.
+    assert_eq!(kind(guard.extend_to(secs(600))), Unavailable);
+    drop(guard);
+    std::thread::sleep(SHORT);
+    drop(outage);
+    client.shutdown(PATIENCE);
+    assert_eq!(client.stats().lost, 0);
+    Ok(())
+}
