@@ -14,7 +14,7 @@ use mlua::{IntoLua, Lua, Variadic};
 
 type Words = Vec<Vec<u8>>;
 
-/// Every script that has been sent, by its hash. Holding this makes a script atomic.
+/// Every script that has been sent, compiled, by its hash. Holding this makes a script atomic.
 type Scripts = Mutex<std::collections::HashMap<Vec<u8>, Vec<u8>>>;
 
 pub struct Lua54 {
@@ -52,6 +52,7 @@ fn serve(mut client: TcpStream, port: u16, scripts: &Scripts) -> redis::RedisRes
         server.write_all(&redis::Cmd::new().arg(words).get_packed_command())?;
         replies.parse_value(&server)
     };
+    let lua = Lua::new();
     loop {
         let words: Words = redis::from_redis_value(requests.parse_value(&client)?)?;
         let reply = match &words[0][..] {
@@ -62,11 +63,12 @@ fn serve(mut client: TcpStream, port: u16, scripts: &Scripts) -> redis::RedisRes
                     hash = redis::Script::new(str::from_utf8(&words[1]).unwrap())
                         .get_hash()
                         .into();
-                    scripts.insert(hash.clone(), words[1].clone());
+                    let compile = || lua.load(&words[1]).into_function().unwrap().dump(false);
+                    scripts.entry(hash.clone()).or_insert_with(compile);
                 }
                 match scripts.get(&hash) {
                     None => Ok(b"-NOSCRIPT\r\n".to_vec()),
-                    Some(source) => run(source, &words[2..], &mut ask),
+                    Some(script) => run(&lua, script, &words[2..], &mut ask),
                 }
             }
             b"HELLO" => Ok(b"-NOPROTO only RESP2 is spoken here\r\n".to_vec()),
@@ -78,12 +80,13 @@ fn serve(mut client: TcpStream, port: u16, scripts: &Scripts) -> redis::RedisRes
 }
 
 fn run(
-    source: &[u8],
+    lua: &Lua,
+    script: &[u8],
     arguments: &[Vec<u8>],
     ask: &mut dyn FnMut(&Words) -> redis::RedisResult<Value>,
 ) -> mlua::Result<Vec<u8>> {
     let count: usize = str::from_utf8(&arguments[0])?.parse().unwrap();
-    let (lua, (keys, values)) = (Lua::new(), arguments[1..].split_at(count));
+    let (keys, values) = arguments[1..].split_at(count);
     for (name, words) in [("KEYS", keys), ("ARGV", values)] {
         let words = words.iter().map(|word| lua.create_string(word));
         lua.globals()
@@ -106,7 +109,7 @@ fn run(
               return type(reply) == 'table' and reply.err and error(reply.err) or reply
             end}";
         lua.load(library).call::<()>(pcall)?;
-        Ok(encode(&to_redis(&lua.load(source).eval()?)))
+        Ok(encode(&to_redis(&lua.load(script).call(())?)))
     })
 }
 
