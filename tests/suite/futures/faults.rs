@@ -132,8 +132,8 @@ fn long_lines_of_futures_all_fail_soon_after_their_server_hangs() -> Result<()> 
         .lease(secs(600))
         .lock()?;
     let mut futures = Vec::new();
-    // Fifteen deep, and in batches, so that none queues for long while the server still works.
-    for batch in 0..60_u32 {
+    // Thirty deep, and in batches, so that none queues for long while the server still works.
+    for batch in 0..120_u32 {
         let lock = |number: u32| begun(client.mutex(name(batch * 50 + number)).lock_async());
         futures.extend((0..50).map(lock));
         await_waiting(&client, futures.len() as u64);
