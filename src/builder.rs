@@ -4,7 +4,7 @@ use std::error::Error as StdError;
 use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use crate::acquire::Lines;
 use crate::client::{BuiltIn, Shared};
@@ -161,8 +161,8 @@ impl ClientBuilder {
     /// caller one round trip in place of two. By default a drop waits.
     ///
     /// After a drop, another process may still find the lock busy, usually for half a round trip. If
-    /// the release fails it is logged and retried, but if the process exits first, the lock stays taken
-    /// until its lease runs out. [`Client::shutdown`] waits for releases, so call it before exiting.
+    /// the release fails it is logged and retried. When the process exits, it first waits for such
+    /// releases, for at most a [`request_timeout`](Self::request_timeout).
     ///
     /// This client's own next acquire is never refused because of a hold that it has dropped.
     /// [`Guard::unlock`](crate::Guard::unlock) and [`Guard::run`](crate::Guard::run) still wait, as
@@ -175,7 +175,6 @@ impl ClientBuilder {
     /// for _ in 0..3 {
     ///     let _g = client.mutex("stock:17").try_lock()?;
     /// }
-    /// client.shutdown(std::time::Duration::from_secs(5));
     /// # Ok::<(), leasehold::Error>(())
     /// ```
     pub fn release_in_background(mut self) -> Self {
@@ -314,7 +313,7 @@ impl ClientBuilder {
                 let store =
                     RedisStore::new(servers, Arc::clone(&prefix), self.replicas, self.poll_every)?;
                 if !self.lazy {
-                    store.servers().connect(Instant::now() + timeout)?;
+                    store.connect()?;
                     reporter.flush();
                 }
                 let store = Arc::new(store);

@@ -115,12 +115,25 @@ impl Client {
     /// It scans each primary in small steps, so it is no snapshot, and its time grows with the size
     /// of the database. Other libraries' locks cannot be told from ordinary keys, and are left out.
     pub fn list(&self, prefix: &str) -> Result<Vec<Holder>> {
+        self.list_by(prefix, |keys, timeout| {
+            self.0.engine.core.store.list(keys, timeout)
+        })
+    }
+
+    /// Like [`list`](Self::list). `scan` gets the start of the keys, and the time for each request.
+    pub(crate) fn list_by(
+        &self,
+        prefix: &str,
+        scan: impl FnOnce(&str, Duration) -> Result<Vec<Holder>>,
+    ) -> Result<Vec<Holder>> {
         let (core, key_prefix) = (self.0.engine.usable()?, &*self.0.prefix);
         if prefix.len() >= Name::CUT_AT {
             return Ok(Vec::new());
         }
-        let timeout = core.settings.request_timeout;
-        let mut holders = core.store.list(&[key_prefix, prefix].concat(), timeout)?;
+        let mut holders = scan(
+            &[key_prefix, prefix].concat(),
+            core.settings.request_timeout,
+        )?;
         Holder::strip_prefix(&mut holders, key_prefix);
         holders.sort_by(|a, b| a.name.cmp(&b.name).then(b.age.cmp(&a.age)));
         Ok(holders)

@@ -5,10 +5,18 @@ use std::time::{Duration, Instant};
 use redis::{InfoDict, cmd, from_redis_value_ref};
 
 use crate::client::BuiltIn;
+use crate::clock::Moment;
 use crate::protocol::RedisStore;
 use crate::servers::{Ability, Server, unexpected};
 use crate::store::unsupported;
 use crate::{Client, Holder, Result, Waiter};
+
+pub use crate::clock::LONGEST_SLEEP;
+
+/// The clock that leases are counted on. Reading it neither allocates nor takes a lock.
+pub fn now() -> Duration {
+    Moment::now().0
+}
 
 /// An optional command that the client has tried on a server.
 pub struct Tried {
@@ -102,6 +110,14 @@ pub fn holders(client: &Client, name: &str) -> Result<Vec<Holder>> {
     Holder::strip_prefix(&mut holders, name.prefix());
     holders.sort_by_key(|holder| std::cmp::Reverse(holder.age));
     Ok(holders)
+}
+
+/// [`Client::list`], which tells `progress` how many keys each of its steps has come across.
+pub fn list(client: &Client, prefix: &str, mut progress: impl FnMut(usize)) -> Result<Vec<Holder>> {
+    let (store, _) = redis(client)?;
+    client.list_by(prefix, |keys, timeout| {
+        store.scan(keys, timeout, &mut progress)
+    })
 }
 
 /// The waiters for each of these names, whatever kinds of lock they are.

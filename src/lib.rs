@@ -82,6 +82,7 @@ mod builder;
 mod cancel;
 mod channels;
 mod client;
+mod clock;
 mod default;
 #[cfg(feature = "cli")]
 #[doc(hidden)]

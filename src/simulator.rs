@@ -2,9 +2,10 @@
 
 use std::fmt;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use crate::client::BuiltIn;
+use crate::clock::Moment;
 use crate::store::memory::MemoryStore;
 use crate::store::stamp::ClaimId;
 use crate::store::{Name, unsupported};
@@ -103,7 +104,7 @@ impl Simulator {
     }
 
     fn seize(&self, name: &Arc<Name>, rival: Option<&str>) {
-        let before = Instant::now();
+        let before = Moment::now();
         self.store.seize(name.key(), rival);
         self.client.0.engine.evict(name, None, before);
     }

@@ -1,6 +1,6 @@
 //! Running an acquisition for a task. The crew's threads step it, and a poll only collects the outcome.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::task::Waker;
 use std::time::{Duration, Instant};
 
@@ -8,9 +8,9 @@ use super::driver::advance;
 use super::machine::{Acquisition, Step};
 use super::target::Target;
 use super::wait::{Patience, Subscriptions};
-use crate::held::{Ending, Hold, Parting, UnderWay, owner};
+use crate::held::{Active, Ending, Engine, Hold, Parting, UnderWay, owner};
 use crate::store::{Mode, Parking};
-use crate::tasks::{Alarm, Crew, Job, Progress, Slot, Woken};
+use crate::tasks::{Alarm, Job, Progress, Slot, Woken};
 use crate::{Cancel, Error, ErrorKind, Result};
 
 /// A grant that no poll has collected is given back after this long.
@@ -30,10 +30,14 @@ pub(crate) async fn acquire(target: &Target, mode: Mode, patience: Patience) -> 
     let mut is_last_try = false;
     loop {
         let (slot, collector) = Slot::<Outcome>::new();
-        let interest = Interest(&target.engine.crew, Cancel::new());
+        let interest = Interest {
+            engine: &target.engine,
+            dropped: Cancel::new(),
+            leaving: Arc::default(),
+        };
         target.engine.crew.add(lane, |waker| {
             let mut wait = target.wait(patience.afresh());
-            wait.interrupts.dropped = Some(interest.1.clone());
+            wait.interrupts.dropped = Some(interest.dropped.clone());
             let owner = owner::of_new_task();
             let mut acquisition =
                 Acquisition::new(target, (mode, None), owner, wait, waker.clone())?;
@@ -45,6 +49,7 @@ pub(crate) async fn acquire(target: &Target, mode: Mode, patience: Patience) -> 
                 waker,
                 subscriptions: None,
                 slot,
+                _leaving: Arc::clone(&interest.leaving),
             })
         })?;
         // A poll can come after the grant has been given back or lost. The wait then begins again.
@@ -52,7 +57,7 @@ pub(crate) async fn acquire(target: &Target, mode: Mode, patience: Patience) -> 
             && hold.view.is_held()
         {
             // The errand is over, and needs no telling.
-            interest.1.cancel();
+            interest.dropped.cancel();
             hold.ending = Ending::Released;
             return Ok(hold);
         }
@@ -65,14 +70,20 @@ pub(crate) async fn acquire(target: &Target, mode: Mode, patience: Patience) -> 
 }
 
 /// Ends the wait when it is dropped.
-struct Interest<'a>(&'a Arc<Crew>, Cancel);
+struct Interest<'a> {
+    engine: &'a Engine,
+    dropped: Cancel,
+    /// Once the future is dropped, the process must not exit before its errand has given the claim up.
+    leaving: Arc<OnceLock<Active>>,
+}
 
 impl Drop for Interest<'_> {
     fn drop(&mut self) {
-        // Interrupting a parked wait closes its socket, which the task's thread must not touch.
-        if !self.1.is_cancelled() {
-            let dropped = self.1.clone();
-            self.0.soon(move || dropped.cancel());
+        if !self.dropped.is_cancelled() {
+            let _ = self.leaving.set(self.engine.core.releaser.delay_exit());
+            // Interrupting a parked wait closes its socket, which the task's thread must not touch.
+            let dropped = self.dropped.clone();
+            self.engine.crew.soon(move || dropped.cancel());
         }
     }
 }
@@ -84,6 +95,7 @@ struct Errand {
     /// While it sleeps, these let an interrupt wake it.
     subscriptions: Option<Subscriptions>,
     slot: Slot<Outcome>,
+    _leaving: Arc<OnceLock<Active>>,
 }
 
 impl Errand {

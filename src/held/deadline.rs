@@ -1,13 +1,9 @@
 //! The moment at which a holder stops trusting its lease (invariant 2).
 
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-/// How long a grant of `ttl` can be trusted, counted from when it was asked for. Clocks may drift
-/// apart by 1%, and the server counts in whole milliseconds.
-pub(crate) fn trusted(ttl: Duration) -> Duration {
-    (ttl - ttl / 100).saturating_sub(Duration::from_millis(1))
-}
+use crate::clock::Moment;
 
 /// The `ttl` to ask for, so that at least `wanted` of it is trusted.
 pub(super) fn ttl_for(wanted: Duration) -> Duration {
@@ -22,12 +18,12 @@ const PASSED: u64 = 0;
 /// being recorded.
 #[derive(Debug)]
 pub(super) struct Deadline {
-    base: Instant,
+    base: Moment,
     nanos: AtomicU64,
 }
 
 impl Deadline {
-    pub(super) fn new(base: Instant, valid_for: Duration) -> Self {
+    pub(super) fn new(base: Moment, valid_for: Duration) -> Self {
         Self {
             base,
             nanos: AtomicU64::new(valid_for.as_nanos() as u64),
@@ -35,20 +31,20 @@ impl Deadline {
     }
 
     /// The deadline, if it is still ahead. Once `None`, always `None`.
-    pub(super) fn get(&self) -> Option<Instant> {
+    pub(super) fn get(&self) -> Option<Moment> {
         self.advance(0)
     }
 
     /// Moves the deadline to `later` if that is later, unless it has passed. Returns the deadline.
-    pub(super) fn extend_to(&self, later: Instant) -> Option<Instant> {
+    pub(super) fn extend_to(&self, later: Moment) -> Option<Moment> {
         self.advance(self.offset(later))
     }
 
     #[inline]
-    fn advance(&self, later: u64) -> Option<Instant> {
+    fn advance(&self, later: u64) -> Option<Moment> {
         let mut seen = self.nanos.load(SeqCst);
         loop {
-            let next = if self.offset(Instant::now()) < seen {
+            let next = if self.offset(Moment::now()) < seen {
                 seen.max(later)
             } else {
                 PASSED
@@ -67,20 +63,21 @@ impl Deadline {
         self.nanos.store(PASSED, SeqCst);
     }
 
-    fn offset(&self, instant: Instant) -> u64 {
-        (instant - self.base).as_nanos() as u64
+    fn offset(&self, moment: Moment) -> u64 {
+        (moment - self.base).as_nanos() as u64
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::clock::trusted;
 
     const HOUR: Duration = Duration::from_secs(3600);
 
     #[test]
     fn a_deadline_moves_only_later() {
-        let start = Instant::now();
+        let start = Moment::now();
         let deadline = Deadline::new(start, HOUR);
         assert_eq!(deadline.extend_to(start + HOUR / 2), Some(start + HOUR));
         assert_eq!(deadline.extend_to(start + HOUR * 2), Some(start + HOUR * 2));
@@ -89,10 +86,10 @@ mod tests {
     #[test]
     fn a_passed_deadline_is_never_revived() {
         let deadline = Deadline::new(
-            Instant::now() - Duration::from_millis(2),
+            Moment::now() - Duration::from_millis(2),
             Duration::from_millis(1),
         );
-        assert_eq!(deadline.extend_to(Instant::now() + HOUR), None);
+        assert_eq!(deadline.extend_to(Moment::now() + HOUR), None);
         assert_eq!(deadline.get(), None);
     }
 

@@ -11,6 +11,7 @@ use super::owner;
 use super::renewal::{Mailbox, Message};
 use super::tenure::{LocalPlace, Tenure};
 use super::terms::Terms;
+use crate::clock::Moment;
 use crate::report::Reporter;
 use crate::store::stamp::{ClaimId, Owner};
 use crate::store::waiter::Backend;
@@ -64,7 +65,7 @@ impl Engine {
     pub(crate) fn begin_tenure(
         &self,
         asked: (Claim, Terms),
-        granted: (&Grant, Instant),
+        granted: (&Grant, Moment),
         place: Option<Box<dyn LocalPlace>>,
     ) -> Arc<Tenure> {
         let tenure = Arc::new(Tenure::new(&self.core, asked, granted, place));
@@ -98,7 +99,7 @@ impl Engine {
 
     /// Tells this client's holders of a name that their key was removed, without waiting for their
     /// next renewal. It spares those granted since `before`, and all but `only` if that is given.
-    pub(crate) fn evict(&self, name: &Arc<Name>, only: Option<ClaimId>, before: Instant) {
+    pub(crate) fn evict(&self, name: &Arc<Name>, only: Option<ClaimId>, before: Moment) {
         if self.usable().is_ok() {
             self.renewal.call(|done| Message::Evict {
                 name: Arc::clone(name),

@@ -14,6 +14,7 @@ use super::owner;
 use super::signal::Signal;
 use super::tenure::Tenure;
 use super::terms::{LONGEST, check_duration};
+use crate::clock::Moment;
 use crate::observe::EventKind;
 use crate::store::{Claim, Renew};
 use crate::{Error, ErrorKind, Result, threads};
@@ -35,7 +36,7 @@ impl View {
         &self.tenure.claim
     }
 
-    fn deadline(&self) -> Option<Instant> {
+    fn deadline(&self) -> Option<Moment> {
         // `ended` is read last: once the grant has passed on, its deadline is another thread's.
         let ours = self.claim().owner.pid == owner::pid();
         self.tenure
@@ -54,8 +55,7 @@ impl View {
     }
 
     pub(crate) fn remaining(&self) -> Duration {
-        self.deadline()
-            .map_or(Duration::ZERO, |deadline| deadline - Instant::now())
+        self.deadline().map_or(Duration::ZERO, Moment::left)
     }
 
     pub(crate) fn ensure_held(&self) -> Result<()> {
@@ -75,6 +75,12 @@ impl View {
             None if self.ended.load(SeqCst) => lost("it has been released"),
             loss => self.tenure.loss_error(loss),
         }
+    }
+
+    /// Keeps the grant from passing to another thread. A late copy of a request that this hold has sent
+    /// would count as that thread's, as they would share a claim (invariant 4).
+    pub(crate) fn stop_turns(&self) {
+        self.tenure.stop_turns();
     }
 
     /// The signal that fires when this hold ends.
@@ -169,7 +175,7 @@ impl Hold {
 
     fn renew_now(&self, ttl: Duration) -> Result<()> {
         let (core, tenure) = (self.engine.usable()?, &self.view.tenure);
-        let sent = Instant::now();
+        let sent = Moment::now();
         let renew = Renew::new(&tenure.claim, ttl, core.request_deadline());
         tenure.expect(&renew);
         let about = |error: Error| error.about(tenure.claim.name.as_str());

@@ -2,9 +2,10 @@
 
 use std::collections::{HashMap, VecDeque};
 use std::task::Waker;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use super::tenure::{Tenure, TenureId};
+use crate::clock::Moment;
 use crate::store::waiter::Backend;
 
 /// A shorter hold is not watched, and so costs no request.
@@ -19,7 +20,7 @@ const MOST_WATCHED: usize = 1000;
 pub(super) struct KeyWatches {
     /// Gives the waker that has a tenure renewed at once. The renewal decides whether it is lost.
     alarm: Box<dyn Fn(TenureId) -> Waker + Send>,
-    young: VecDeque<(Instant, TenureId)>,
+    young: VecDeque<(Moment, TenureId)>,
     /// The watched tenures, and the lane that each key had when its watch began.
     lanes: HashMap<TenureId, u64>,
 }
@@ -40,12 +41,12 @@ impl KeyWatches {
         }
     }
 
-    pub(super) fn next_timer(&self) -> Option<Instant> {
+    pub(super) fn next_timer(&self) -> Option<Moment> {
         self.young.front().map(|(due, _)| *due + BATCHING)
     }
 
     /// The next tenure that has become old enough to watch. It may have ended since.
-    pub(super) fn pop_due(&mut self, now: Instant) -> Option<TenureId> {
+    pub(super) fn pop_due(&mut self, now: Moment) -> Option<TenureId> {
         self.young
             .pop_front_if(|(due, _)| *due <= now)
             .map(|(_, id)| id)

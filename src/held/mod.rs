@@ -13,6 +13,7 @@ mod core;
 mod deadline;
 mod ending;
 mod engine;
+mod exit;
 #[cfg(feature = "async")]
 mod future;
 mod hold;
@@ -33,7 +34,6 @@ mod worker;
 pub(crate) use self::core::{Core, Settings};
 pub(crate) use activity::Active;
 pub(crate) use callback::UnderWay;
-pub(crate) use deadline::trusted;
 pub(crate) use ending::{Ending, Parting};
 pub(crate) use engine::Engine;
 pub(crate) use hold::{Hold, View};

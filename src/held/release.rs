@@ -8,10 +8,12 @@ use std::time::{Duration, Instant};
 use crossbeam_channel::Receiver;
 
 use super::activity::{Active, Activity};
+use super::exit;
 use super::lanes::Lanes;
 use super::trouble::{Trouble, Troubles};
 use super::unanswered::{self, Unanswered};
 use crate::backoff::Backoff;
+use crate::clock::Moment;
 use crate::report::Reporter;
 use crate::store::waiter::{Backend, OnAnswer};
 use crate::store::{Claim, Release};
@@ -21,14 +23,14 @@ use crate::{Error, Result};
 #[derive(Clone)]
 pub(crate) struct Pending {
     pub(super) claim: Claim,
-    pub(super) keep_until: Option<Instant>,
+    pub(super) keep_until: Option<Moment>,
     pub(super) last_token: Option<u64>,
     pub(super) in_doubt: bool,
-    /// Until then, finding the key gone shows that it was lost. Later it may have expired, or been freed
-    /// by a try that failed.
-    pub(super) expected_until: Option<Instant>,
+    /// A try that is sent before then, and finds the key gone, shows that the lock was lost. For a later
+    /// try the key may have expired, or been freed by a try that failed.
+    pub(super) expected_until: Option<Moment>,
     /// By then the key has expired by itself.
-    pub(super) pointless_after: Instant,
+    pub(super) pointless_after: Moment,
 }
 
 impl Pending {
@@ -37,7 +39,7 @@ impl Pending {
     }
 
     fn request(&self, deadline: Instant) -> Release<'_> {
-        let keep = (self.keep_until).map_or(Duration::ZERO, |until| until - Instant::now());
+        let keep = (self.keep_until).map_or(Duration::ZERO, Moment::left);
         Release {
             last_token: self.last_token,
             in_doubt: self.in_doubt,
@@ -46,13 +48,13 @@ impl Pending {
     }
 }
 
-/// A release in the background. A shutdown waits for it.
+/// A release in the background. A shutdown waits for it, and so does the exit of the process.
 struct Job {
     pending: Pending,
     trouble: Option<Trouble>,
     on_answer: Option<OnAnswer>,
     _unanswered: Option<unanswered::Entry>,
-    _active: Active,
+    _active: [Active; 2],
 }
 
 impl Job {
@@ -76,6 +78,8 @@ pub(crate) struct Releaser {
     request_timeout: Duration,
     reporter: Arc<Reporter>,
     activity: Arc<Activity>,
+    /// The part of the activity that the exit of the process waits for.
+    unfinished: Arc<Activity>,
     lanes: Lanes<Job>,
     /// The threads that post releases for a thread that must not touch a socket.
     relays: Lanes<Job>,
@@ -90,8 +94,11 @@ impl Releaser {
         reporter: &Arc<Reporter>,
         activity: &Arc<Activity>,
     ) -> Arc<Self> {
+        let unfinished = Arc::default();
+        exit::wait_for(&unfinished, request_timeout);
         Arc::new(Self {
             store,
+            unfinished,
             request_timeout,
             reporter: Arc::clone(reporter),
             activity: Arc::clone(activity),
@@ -102,6 +109,11 @@ impl Releaser {
         })
     }
 
+    /// Makes the exit of the process wait until the result is dropped, for at most a `request_timeout`.
+    pub(crate) fn delay_exit(&self) -> Active {
+        self.unfinished.begin()
+    }
+
     /// The release of a claim that asked for `ttl`, and may have got it, but is no longer wanted.
     pub(crate) fn abandoning(&self, claim: Claim, ttl: Duration) -> Pending {
         Pending {
@@ -110,7 +122,7 @@ impl Releaser {
             last_token: None,
             in_doubt: true,
             expected_until: None,
-            pointless_after: Instant::now() + ttl + self.request_timeout,
+            pointless_after: Moment::now() + ttl + self.request_timeout,
         }
     }
 
@@ -151,9 +163,9 @@ impl Releaser {
     }
 
     fn send(self: &Arc<Self>, mut job: Job) {
-        let (releaser, copy) = (Arc::clone(self), job.pending.clone());
+        let (releaser, copy, sent) = (Arc::clone(self), job.pending.clone(), Moment::now());
         let on_answer = move |answer: Result<bool>| match answer {
-            Ok(had_key) => releaser.conclude(job, had_key),
+            Ok(had_key) => releaser.conclude(job, sent, had_key),
             Err(error) => {
                 if error.is_in_doubt() {
                     releaser.note_failure(&mut job, &error);
@@ -175,7 +187,7 @@ impl Releaser {
             trouble: None,
             on_answer: None,
             _unanswered: None,
-            _active: self.activity.begin(),
+            _active: [self.activity.begin(), self.delay_exit()],
         }
     }
 
@@ -185,11 +197,11 @@ impl Releaser {
         job.trouble = Some((self.troubles).begin(claim.lane_in(&*self.store), &claim.name, error));
     }
 
-    fn conclude(&self, mut job: Job, had_key: bool) {
+    fn conclude(&self, mut job: Job, sent: Moment, had_key: bool) {
         if let Some(trouble) = job.trouble.take() {
             self.troubles.end(trouble, &job.pending.claim.name);
         }
-        let was_expected = (job.pending.expected_until).is_some_and(|until| Instant::now() < until);
+        let was_expected = (job.pending.expected_until).is_some_and(|until| sent < until);
         job.tell(Ok(had_key || !was_expected));
     }
 
@@ -205,12 +217,13 @@ impl Releaser {
     fn retry(&self, first: Job, more: &Receiver<Job>) {
         let (mut jobs, mut backoff) = (VecDeque::from([first]), Backoff::new());
         while let Some(mut job) = jobs.pop_front() {
-            let (now, pending) = (Instant::now(), &job.pending);
-            let attempt = || (self.store).release(&pending.request(now + self.request_timeout));
-            match (now < pending.pointless_after).then(attempt) {
+            let (sent, pending) = (Moment::now(), &job.pending);
+            let deadline = Instant::now() + self.request_timeout;
+            let attempt = || self.store.release(&pending.request(deadline));
+            match (sent < pending.pointless_after).then(attempt) {
                 Some(Ok(had_key)) => {
                     backoff = Backoff::new();
-                    self.conclude(job, had_key);
+                    self.conclude(job, sent, had_key);
                 }
                 Some(Err(error)) if error.is_unavailable() => {
                     // This was a drop's first try, and no caller has seen it fail.

@@ -15,6 +15,7 @@ use super::lanes::Lanes;
 use super::schedule::Schedule;
 use super::tenure::{Tenure, TenureId};
 use super::worker::{self, Outcomes};
+use crate::clock::Moment;
 use crate::store::Name;
 use crate::store::stamp::ClaimId;
 use crate::{Result, channels, threads, wakers};
@@ -37,7 +38,7 @@ pub(super) enum Message {
     Evict {
         name: Arc<Name>,
         only: Option<ClaimId>,
-        before: Instant,
+        before: Moment,
         done: Sender<()>,
     },
     /// The grace of a shutdown is over.
@@ -146,7 +147,7 @@ fn run(
             renew(lane, batch);
         }
 
-        let (mut inboxes, mut wake) = (Select::new(), schedule.next_timer());
+        let (mut inboxes, mut wake) = (Select::new(), schedule.next_timer().map(Moment::next_look));
         let urgent_index = inboxes.recv(urgent);
         if naps {
             wake = wake.into_iter().chain([Instant::now() + NAP]).min();

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use super::core::Core;
 use super::ending::Ending;
@@ -10,6 +10,7 @@ use super::key_watches::KeyWatches;
 use super::tenure::{Tenure, TenureId};
 use super::trouble::{Trouble, Troubles};
 use super::worker::Outcomes;
+use crate::clock::Moment;
 use crate::store::Name;
 use crate::store::stamp::ClaimId;
 
@@ -22,9 +23,9 @@ const WANTED_SPACING: Duration = Duration::from_millis(4);
 
 pub(super) struct Schedule {
     core: Arc<Core>,
-    epoch: Instant,
+    epoch: Moment,
     tracked: BTreeMap<TenureId, Tracked>,
-    timers: BTreeSet<(Instant, TenureId)>,
+    timers: BTreeSet<(Moment, TenureId)>,
     /// The tenures that a local thread has wanted since their last renewal.
     wanted: HashSet<TenureId>,
     watches: KeyWatches,
@@ -36,13 +37,13 @@ pub(super) struct Schedule {
 struct Tracked {
     tenure: Arc<Tenure>,
     /// The earlier of the next renewal and the deadline.
-    timer: Instant,
+    timer: Moment,
     next: Next,
 }
 
 #[derive(Clone, Copy)]
 enum Next {
-    RenewAt(Instant),
+    RenewAt(Moment),
     AwaitWorker,
     /// The same, but the key may have been removed since that renewal ran.
     AwaitWorkerThenRenew,
@@ -52,7 +53,7 @@ enum Next {
 impl Schedule {
     pub(super) fn new(core: Arc<Core>, watches: KeyWatches) -> Self {
         Self {
-            epoch: Instant::now(),
+            epoch: Moment::now(),
             tracked: BTreeMap::new(),
             timers: BTreeSet::new(),
             wanted: HashSet::new(),
@@ -86,7 +87,7 @@ impl Schedule {
         if let Some((tenure, next)) = self.get(id) {
             let next = match next {
                 Next::AwaitWorker | Next::AwaitWorkerThenRenew => Next::AwaitWorkerThenRenew,
-                Next::RenewAt(_) | Next::Expire => Next::RenewAt(Instant::now()),
+                Next::RenewAt(_) | Next::Expire => Next::RenewAt(Moment::now()),
             };
             self.plan(tenure, next);
         }
@@ -121,7 +122,7 @@ impl Schedule {
                 self.wanted.remove(&id);
                 self.watches.watch(&*self.core.store, &tenure);
                 match awaited {
-                    Next::AwaitWorkerThenRenew => Next::RenewAt(Instant::now()),
+                    Next::AwaitWorkerThenRenew => Next::RenewAt(Moment::now()),
                     _ => self.routine(&tenure),
                 }
             };
@@ -130,7 +131,7 @@ impl Schedule {
     }
 
     /// See [`Engine::evict`](super::Engine::evict).
-    pub(super) fn evict(&mut self, name: &Name, only: Option<ClaimId>, before: Instant) {
+    pub(super) fn evict(&mut self, name: &Name, only: Option<ClaimId>, before: Moment) {
         for (tenure, _) in self.tenures_of(name) {
             if tenure.granted <= before && only.is_none_or(|only| only == tenure.claim.id) {
                 self.lose(&tenure, Ending::Removed);
@@ -144,14 +145,14 @@ impl Schedule {
         }
     }
 
-    pub(super) fn next_timer(&self) -> Option<Instant> {
+    pub(super) fn next_timer(&self) -> Option<Moment> {
         let renewal = self.timers.first().map(|(due, _)| *due);
         renewal.into_iter().chain(self.watches.next_timer()).min()
     }
 
     /// Gives the tenures that are due for renewal, by lane, and reports those that have expired.
     pub(super) fn take_due(&mut self) -> HashMap<u64, Vec<Arc<Tenure>>> {
-        let (now, mut batches) = (Instant::now(), HashMap::<_, Vec<_>>::new());
+        let (now, mut batches) = (Moment::now(), HashMap::<_, Vec<_>>::new());
         while let Some(id) = self.watches.pop_due(now) {
             if let Some(tracked) = self.tracked.get(&id) {
                 self.watches.watch(&*self.core.store, &tracked.tenure);
@@ -191,7 +192,7 @@ impl Schedule {
         let check_every = (self.wanted.contains(&tenure.id))
             .then(|| WANTED_CHECK.max(WANTED_SPACING * self.wanted.len() as u32));
         tenure.renewal_due(check_every).map_or(Next::Expire, |due| {
-            let lead = (due - Instant::now()).as_micros() as u64;
+            let lead = (due - Moment::now()).as_micros() as u64;
             let grid = (lead / 64).next_power_of_two();
             let excess = (due - self.epoch).as_nanos() % (u128::from(grid) * 1000);
             Next::RenewAt(due - Duration::from_nanos(excess as u64))
@@ -227,7 +228,7 @@ impl Schedule {
 
 /// An unknown outcome is retried, more and more often, until the deadline settles it.
 fn retry(tenure: &Tenure) -> Next {
-    let now = Instant::now();
+    let now = Moment::now();
     let left = tenure.deadline().map_or(Duration::ZERO, |end| end - now);
     Next::RenewAt(now + (left / 10).clamp(Duration::from_millis(5), Duration::from_secs(1)))
 }

@@ -10,11 +10,12 @@ use parking_lot::Mutex;
 
 use super::activity::Active;
 use super::core::Core;
-use super::deadline::{Deadline, trusted};
+use super::deadline::Deadline;
 use super::ending::{Ending, Parting};
 use super::release::Pending;
 use super::signal::Signal;
 use super::terms::Terms;
+use crate::clock::{Moment, trusted};
 use crate::observe::EventKind;
 use crate::store::stamp::Owner;
 use crate::store::{Claim, Grant, Renew};
@@ -43,7 +44,7 @@ pub(crate) struct Tenure {
     pub(crate) claim: Claim,
     pub(crate) terms: Terms,
     /// When the reply arrived. The store granted the lock before this.
-    pub(super) granted: Instant,
+    pub(super) granted: Moment,
     first_token: u64,
     deadline: Deadline,
     place: Option<Box<dyn LocalPlace>>,
@@ -54,9 +55,9 @@ pub(crate) struct Tenure {
 
 struct State {
     /// When the last successful request for the full lease was sent. `None` while provisional.
-    confirmed: Option<Instant>,
+    confirmed: Option<Moment>,
     /// The latest that the store could expire the key, whatever became of any request.
-    latest_expiry: Instant,
+    latest_expiry: Moment,
     /// Whether the tenure may pass to another thread.
     takes_turns: bool,
     last_token: u64,
@@ -75,11 +76,11 @@ impl Tenure {
     pub(super) fn new(
         core: &Core,
         (claim, terms): (Claim, Terms),
-        (grant, sent): (&Grant, Instant),
+        (grant, sent): (&Grant, Moment),
         place: Option<Box<dyn LocalPlace>>,
     ) -> Self {
         static SERIAL: AtomicU64 = AtomicU64::new(0);
-        let granted = Instant::now();
+        let granted = Moment::now();
         Self {
             id: (claim.name.digest(), SERIAL.fetch_add(1, Relaxed)),
             claim,
@@ -104,7 +105,7 @@ impl Tenure {
     }
 
     /// When the holder stops trusting its lease. `None` once the tenure has ended.
-    pub(super) fn deadline(&self) -> Option<Instant> {
+    pub(super) fn deadline(&self) -> Option<Moment> {
         self.deadline.get()
     }
 
@@ -177,7 +178,7 @@ impl Tenure {
 
     /// When the next renewal is due. `None` once the lease already reaches its end. With
     /// `check_every`, renewals go on at least that often, to see whether the key is still there.
-    pub(super) fn renewal_due(&self, check_every: Option<Duration>) -> Option<Instant> {
+    pub(super) fn renewal_due(&self, check_every: Option<Duration>) -> Option<Moment> {
         let state = self.state.lock();
         let since = state.confirmed.unwrap_or(self.granted);
         if state.confirmed.is_none() || state.unstamped.is_some() {
@@ -188,7 +189,7 @@ impl Tenure {
     }
 
     /// The lease that a renewal sent now should ask for. Zero if it is not to be renewed.
-    pub(super) fn renewal_ttl(&self, now: Instant) -> Duration {
+    pub(super) fn renewal_ttl(&self, now: Moment) -> Duration {
         if self.terms.renewed {
             self.terms.lease_after(now - self.granted)
         } else {
@@ -210,11 +211,12 @@ impl Tenure {
     /// Notes a renewal before it is sent, as it may lengthen the key's life even if it fails.
     pub(super) fn expect(&self, renew: &Renew<'_>) {
         let mut state = self.state.lock();
-        state.latest_expiry = state.latest_expiry.max(renew.deadline + renew.ttl);
+        let lands_by = Moment::now() + (renew.deadline - Instant::now());
+        state.latest_expiry = state.latest_expiry.max(lands_by + renew.ttl);
     }
 
     /// Acts on the store's answer to a renewal for `ttl`, and says whether the tenure goes on.
-    pub(super) fn heed(&self, core: &Core, sent: Instant, ttl: Duration, is_ours: bool) -> bool {
+    pub(super) fn heed(&self, core: &Core, sent: Moment, ttl: Duration, is_ours: bool) -> bool {
         if !is_ours {
             self.lose(core, Ending::Removed);
             return false;
@@ -229,7 +231,7 @@ impl Tenure {
     }
 
     /// Records a routine renewal that was answered in time.
-    pub(super) fn confirm(&self, sent: Instant, renew: &Renew<'_>) {
+    pub(super) fn confirm(&self, sent: Moment, renew: &Renew<'_>) {
         let mut state = self.state.lock();
         state.confirmed = Some(sent);
         (state.unstamped).take_if(|owner| renew.restamp && Arc::ptr_eq(owner, &renew.claim.owner));
@@ -319,7 +321,7 @@ impl Tenure {
         Pending {
             claim: self.claim.clone(),
             keep_until: Some(self.granted + self.terms.min_hold)
-                .filter(|until| ending != Ending::Unused && *until > Instant::now()),
+                .filter(|until| ending != Ending::Unused && *until > Moment::now()),
             last_token: Some(state.last_token).filter(|last| *last != self.first_token),
             in_doubt: self.in_doubt,
             expected_until: self.deadline(),
@@ -343,7 +345,7 @@ impl Tenure {
             Some(Ending::Removed) => "lost: its key is gone, or has another owner",
             Some(Ending::ShutDown) => "lost: it outlasted the grace of the client's shutdown",
             _ if !self.terms.renewed => "lost: its fixed lease ran out",
-            _ if self.renewal_ttl(Instant::now()) < self.terms.lease / 50 => {
+            _ if self.renewal_ttl(Moment::now()) < self.terms.lease / 50 => {
                 "lost: it was held for its max_hold"
             }
             _ => "lost: its lease ran out before a renewal was answered",

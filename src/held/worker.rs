@@ -9,6 +9,7 @@ use crossbeam_channel::Receiver;
 
 use super::core::Core;
 use super::tenure::{Tenure, TenureId};
+use crate::clock::Moment;
 use crate::observe::EventKind;
 use crate::store::Renew;
 use crate::{Error, Result};
@@ -50,7 +51,7 @@ fn renew(core: &Core, tenures: &[Arc<Tenure>], report: impl Fn(Outcomes)) {
             None => send(core, &live),
         };
         for (tenure, _) in live.iter().zip(&results).filter(|(_, it)| it.is_err()) {
-            let left = (tenure.deadline()).map_or(Duration::ZERO, |end| end - Instant::now());
+            let left = (tenure.deadline()).map_or(Duration::ZERO, Moment::left);
             core.reporter
                 .event(EventKind::RenewalFailed, &tenure.claim.name, left);
         }
@@ -66,13 +67,14 @@ fn renew(core: &Core, tenures: &[Arc<Tenure>], report: impl Fn(Outcomes)) {
 }
 
 fn send(core: &Core, tenures: &[&Arc<Tenure>]) -> Vec<Result<()>> {
-    let sent = Instant::now();
-    // Giving up at half of the time left leaves the other half for a new connection.
-    let soonest = tenures.iter().filter_map(|tenure| tenure.deadline()).min();
-    let patience = soonest.map_or(Duration::ZERO, |soonest| (soonest - sent) / 2);
+    let sent = Moment::now();
+    // Giving up at half of the time left leaves the other half for a new connection. A timeout fails
+    // the whole pipeline, so a lease that is nearly over must not set it.
+    let latest = tenures.iter().filter_map(|tenure| tenure.deadline()).max();
+    let patience = latest.map_or(Duration::ZERO, |latest| (latest - sent) / 2);
     let deadline = core
         .request_deadline()
-        .min(sent + patience.max(SHORTEST_TIMEOUT));
+        .min(Instant::now() + patience.max(SHORTEST_TIMEOUT));
 
     let claims: Vec<_> = tenures.iter().map(|it| it.present_claim()).collect();
     let requests: Vec<_> = (tenures.iter().zip(&claims))

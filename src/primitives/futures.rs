@@ -126,8 +126,6 @@ impl Lease {
     ///
     /// The release begins at this call, and goes on if the future is dropped. Of the lease's other
     /// methods, `extend_to`, `release`, `run` and `leave_to_expire` block.
-    ///
-    /// If the lease runs out before the answer comes, a key that is gone is not reported as a loss.
     pub fn release_async(self) -> impl Future<Output = Result<()>> + Send + use<> {
         self.hold.release_for_task()
     }

@@ -180,6 +180,7 @@ impl Once {
         self.target
             .guard(Mode::Mutex, Patience::None)?
             .run(|guard| {
+                guard.view().stop_turns();
                 let id = guard.view().claim().id;
                 (self.target).ask(Mode::Mutex, id, |store, claim, by| {
                     store.remove_record(claim, by)
@@ -325,6 +326,7 @@ impl Once {
         let (never, timeout) = (Cancel::new(), self.timeout_for(record.len()));
         let timeouts = (timeout, self.target.engine.core.settings.outage_timeout);
         let wait = Wait::new(Patience::Forever, timeouts, None, never);
+        guard.view().stop_turns();
         // The store checks the owner, and the key may be ours even if the guard has given up.
         let write = || {
             (self.target).ask(Mode::Mutex, guard.view().claim().id, |store, claim, _| {

@@ -3,6 +3,7 @@
 use std::time::{Duration, Instant};
 
 use crate::acquire::{self, Patience, Target, Wait};
+use crate::clock::Moment;
 use crate::held::reentry;
 use crate::store::stamp::ClaimId;
 use crate::store::{Claim, Name, Release, Renew, Store, unsupported};
@@ -57,7 +58,7 @@ impl Target {
     /// Frees a mutex that may be held in another process. False if the claim does not have it.
     pub(super) fn release_claim(&self, id: ClaimId) -> Result<bool> {
         self.ask(Mode::Mutex, id, |store, claim, by| {
-            self.engine.evict(&claim.name, Some(id), Instant::now());
+            self.engine.evict(&claim.name, Some(id), Moment::now());
             store.release(&Release::new(claim, Duration::ZERO, by))
         })
     }
@@ -84,7 +85,7 @@ impl Target {
     }
 
     pub(super) fn force_unlock(&self, mode: Mode) -> Result<bool> {
-        let before = Instant::now();
+        let before = Moment::now();
         let was_held = self.ask(mode, ClaimId::random()?, |store, claim, by| {
             self.outwait_releases(by)?;
             store.force_unlock(claim, by)

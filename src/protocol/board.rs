@@ -92,10 +92,7 @@ impl Board for RedisStore {
             request
         };
         let one_key = || Some(change(Keys::One));
-        (self
-            .servers
-            .call(lock.key(), &change(Keys::All), one_key, deadline))
-        .map(drop)
+        (self.call_or_else(lock, &change(Keys::All), one_key, deadline)).map(drop)
     }
 
     fn entries(&self, lock: &Name, deadline: Instant) -> Result<Vec<Entry>> {
@@ -143,7 +140,7 @@ impl Board for RedisStore {
             );
             let command = request.command.arg(lock.key()).arg(keys.named("queue-rw"));
             command.arg(keys.named("readers-rw"));
-            let reply = self.servers.call(lock.key(), &request, || None, deadline)?;
+            let reply = self.call(lock, &request, deadline)?;
             let tickets: Vec<String> = parse(&reply.value)?;
             writers = Some(Vec::from_iter(
                 tickets.iter().filter_map(|it| Stamp::find(it)),

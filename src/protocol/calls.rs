@@ -9,9 +9,9 @@ use rustc_hash::FxBuildHasher;
 use super::format;
 use super::keys::HelperKeys;
 use super::scripts;
-use crate::Result;
 use crate::servers::{ReplySize, Request, Script, unexpected};
 use crate::store::{Claim, Grant, Mode, Name, Release, Renew};
+use crate::{Error, Result};
 
 /// The most that a blocked waiter is granted, in case it is frozen. With the next waiter's check it
 /// costs others under 2 s (invariant 8).
@@ -269,6 +269,12 @@ pub(super) fn probe(name: &Name) -> Request<'static> {
     request
 }
 
+pub(super) fn types(keys: &[&[u8]]) -> Request<'static> {
+    let mut request = Request::script(&scripts::TYPES, keys.len());
+    request.command.arg(keys);
+    request
+}
+
 pub(super) fn exists(name: &Name) -> Request<'static> {
     Request::plain(redis::cmd("EXISTS").arg(name.key()).take())
 }
@@ -295,6 +301,14 @@ pub(super) fn parse_flag(reply: Value) -> Result<bool> {
         Value::Int(flag) => Ok(flag != 0),
         other => Err(unexpected(&other)),
     }
+}
+
+/// The error for a helper key that something other than a client has written.
+pub(super) fn damaged(key: &[u8], fault: &str) -> Error {
+    let key = String::from_utf8_lossy(key);
+    Error::invalid(format!(
+        "the helper key {key:?} {fault}; find what wrote it, and then delete it"
+    ))
 }
 
 /// [`Busy::holder`], from the text by which a script tells holders apart.
@@ -329,6 +343,7 @@ pub(super) fn parse_acquire(reply: &Value) -> Result<Option<Reply>> {
                 is_first: *first != 0,
             })))
         }
+        (b"damaged", [BulkString(key)]) => Err(damaged(key, "has a value that makes no sense")),
         (b"gone", []) => Ok(Some(Reply::Gone)),
         (b"clash", []) => Ok(None),
         _ => Err(unexpected(reply)),

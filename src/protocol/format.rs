@@ -2,7 +2,12 @@
 
 use std::time::Duration;
 
+use redis::{Cmd, cmd};
+
 use crate::store::{Claim, Format, Mode};
+
+/// In every format, the claim's id is within this many bytes of the start of the value.
+const ID_WITHIN: usize = 256;
 
 /// The stored value, in two parts. The script puts the time of the grant between them.
 pub(super) fn value(claim: &Claim) -> (String, &'static str) {
@@ -48,4 +53,24 @@ pub(super) fn expects_foreigners(claim: &Claim) -> bool {
 
 pub(super) fn has_side_key(claim: &Claim) -> bool {
     claim.mode == Mode::Mutex && claim.interop.format == Format::Timestamp
+}
+
+pub(super) fn may_be_timestamp(value: &[u8]) -> bool {
+    value.len() == 13 && value.iter().all(u8::is_ascii_digit)
+}
+
+/// Reads as much of a string as has a stamp's id in it.
+pub(super) fn read_start(key: &str) -> Cmd {
+    cmd("GETRANGE").arg((key, 0, ID_WITHIN - 1)).take()
+}
+
+/// Reads the stamp of a lock in Redisson's format.
+pub(super) fn read_field(key: &str) -> Cmd {
+    cmd("HGET").arg((key, "leasehold")).take()
+}
+
+/// Reads a shared lock's kind, and the weight in use. `lua/shared/common.lua` has the layout.
+pub(super) fn read_kind(key: &str) -> Cmd {
+    let range = (key, "-1e10", -1, "WITHSCORES", "LIMIT", 0, 1);
+    cmd("ZRANGEBYSCORE").arg(range).take()
 }

@@ -1,21 +1,13 @@
-//! Reading who holds a key, and listing keys.
+//! Reading who holds a key.
 
-use std::collections::BTreeMap;
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use redis::{Value, cmd, from_redis_value_ref};
+use redis::{Value, from_redis_value_ref};
 
 use super::{RedisStore, calls};
-use crate::servers::{Ability, Server, Via, unexpected};
+use crate::servers::unexpected;
 use crate::store::{Claim, Format, Mode, Name};
 use crate::{Error, Holder, Result};
-
-/// How many keys one SCAN step looks at.
-const SCAN_STEP: u32 = 500;
-
-/// So many keys do not all fall to one node of a cluster.
-const SAMPLE_KEYS: u32 = 64;
 
 /// What `lua/inspect.lua` found at a key.
 pub(super) struct Contents {
@@ -25,11 +17,11 @@ pub(super) struct Contents {
     redis_type: String,
     pub(super) holders: Vec<Holder>,
     /// For a value that may be a legacy expiry: how far ahead it is, if at all.
-    timestamp: Option<Option<Duration>>,
+    pub(super) timestamp: Option<Option<Duration>>,
 }
 
 impl Contents {
-    fn parse(key: &str, reply: &Value) -> Result<Self> {
+    pub(super) fn parse(key: &str, reply: &Value) -> Result<Self> {
         type Raw = (String, u64, i64, String, Vec<(Vec<u8>, i64, i64)>);
         let (redis_type, now, ttl, kind, rows): Raw =
             from_redis_value_ref(reply).map_err(|_| unexpected(reply))?;
@@ -102,7 +94,7 @@ fn parse_mode(kind: &str, member: &str) -> Option<Mode> {
 
 impl RedisStore {
     /// Reads `key`, which lives on the server of the lock `name`.
-    fn contents(&self, name: &Name, key: &str, deadline: Instant) -> Result<Contents> {
+    pub(super) fn contents(&self, name: &Name, key: &str, deadline: Instant) -> Result<Contents> {
         let mut keys = vec![name.key(), key];
         keys.dedup();
         let one_key = || Some(calls::inspect(&[key]));
@@ -174,79 +166,12 @@ impl RedisStore {
     }
 
     /// Our holder of a lock in the timestamp format, whose stamp is in a key beside it.
-    fn timestamp_holder(&self, name: &Name, deadline: Instant) -> Result<Option<Holder>> {
+    pub(super) fn timestamp_holder(
+        &self,
+        name: &Name,
+        deadline: Instant,
+    ) -> Result<Option<Holder>> {
         let side = self.contents(name, &calls::side_key(name), deadline)?;
         Ok(side.holders.into_iter().next())
-    }
-
-    /// Every server that holds locks. A lone one that may be a cluster's node is asked about some
-    /// keys, since only its redirects tell it from a proxy.
-    pub(crate) fn primaries(&self, deadline: Instant) -> Result<Vec<Arc<Server>>> {
-        let primaries = self.servers.primaries(deadline)?;
-        if !matches!(&primaries[..], [only] if only.says_it_is_a_cluster() != Some(false)) {
-            return Ok(primaries);
-        }
-        let name = |number: u32| Name::new(&"".into(), &self.prefix, &number.to_string());
-        let names: Vec<_> = (0..SAMPLE_KEYS).map(name).collect();
-        let batch: Vec<_> = names
-            .iter()
-            .map(|it| (it.key(), calls::exists(it)))
-            .collect();
-        self.servers.call_batch(Via::Pool, &batch, deadline)?;
-        self.servers.primaries(deadline)
-    }
-
-    pub(super) fn scan(&self, prefix: &str, timeout: Duration) -> Result<Vec<Holder>> {
-        let deadline = || Instant::now() + timeout;
-        let mut pattern = String::new();
-        for character in prefix.chars() {
-            pattern.extend(r"\*?[]".contains(character).then_some('\\'));
-            pattern.push(character);
-        }
-        pattern.push('*');
-
-        // SCAN may return a key twice.
-        let mut found = BTreeMap::new();
-        for server in self.primaries(deadline())? {
-            let mut cursor = 0;
-            loop {
-                let mut scan = cmd("SCAN");
-                scan.arg(cursor)
-                    .arg("MATCH")
-                    .arg(&pattern)
-                    .arg("COUNT")
-                    .arg(SCAN_STEP);
-                let reply = server.attempt(Ability::Listing, &scan, deadline())??;
-                let (next, keys): (u64, Vec<Vec<u8>>) =
-                    from_redis_value_ref(&reply).map_err(|_| unexpected(&reply))?;
-                let keys = keys.iter().filter_map(|key| str::from_utf8(key).ok());
-                let keys = keys.filter(|key| {
-                    self.servers.server_id(key) == server.id
-                        && key
-                            .strip_prefix(&*self.prefix)
-                            .is_some_and(|name| !name.starts_with(Name::RESERVED))
-                });
-                let batch: Vec<_> = keys.map(|key| (key, calls::inspect(&[key]))).collect();
-                let replies = self.servers.call_batch(Via::Pool, &batch, deadline())?;
-                for ((key, _), reply) in batch.iter().zip(replies) {
-                    let name = || Name::new(&"".into(), &self.prefix, &key[self.prefix.len()..]);
-                    let contents = match reply {
-                        Ok(reply) => Contents::parse(key, &reply)?,
-                        Err(_) => self.contents(&name(), key, deadline())?,
-                    };
-                    let mut holders = contents.holders;
-                    if contents.timestamp.is_some() {
-                        holders.extend(self.timestamp_holder(&name(), deadline())?);
-                    }
-                    holders.retain(|holder| !holder.is_foreign());
-                    found.extend((!holders.is_empty()).then(|| (key.to_string(), holders)));
-                }
-                cursor = next;
-                if cursor == 0 {
-                    break;
-                }
-            }
-        }
-        Ok(found.into_values().flatten().collect())
     }
 }

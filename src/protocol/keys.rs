@@ -37,6 +37,23 @@ pub(super) fn prepare(prefix: &str) -> Result<()> {
     Ok(())
 }
 
+/// The key in which a server keeps its list of shards.
+pub(super) fn shard_list(prefix: &str) -> String {
+    [prefix, Name::RESERVED, "shards}:list"].concat()
+}
+
+/// What TYPE says of a helper key that exists. `None` for any other key.
+pub(super) fn type_of(prefix: &str, key: &[u8]) -> Option<&'static str> {
+    let key = str::from_utf8(key).ok()?.strip_prefix(prefix)?;
+    let (_, rest) = key.strip_prefix(Name::RESERVED)?.split_once("}:")?;
+    Some(match rest.split([':', '-']).next()? {
+        "line" | "waiters" => "hash",
+        "signal" | "claim" => "list",
+        "queue" | "readers" | "tickets" => "zset",
+        _ => "string",
+    })
+}
+
 /// Writes one lock's helper keys, each over the last.
 pub(super) struct HelperKeys<'a> {
     name: &'a Name,

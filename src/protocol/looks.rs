@@ -14,9 +14,6 @@ use crate::servers::{Judge, Look, Request, SeatRank, Verdict};
 use crate::store::stamp::ClaimId;
 use crate::store::{Acquire, Claim, Format, Mode, Parking};
 
-/// In every format, the claim's id is within this many bytes of the start of the value.
-const ID_WITHIN: usize = 256;
-
 /// For a holder: wakes it if the lock may no longer be its own.
 pub(super) fn for_holder(claim: &Claim, waker: Waker) -> Look {
     let (id, is_mutex) = (claim.id, claim.mode == Mode::Mutex);
@@ -159,22 +156,17 @@ fn look(
 
 /// The first reply is absent if the lock is free, and one of the replies has the holder's id.
 fn read_mutex(claim: &Claim) -> Vec<Cmd> {
-    let start_of = |key: &str| cmd("GETRANGE").arg((key, 0, ID_WITHIN - 1)).take();
-    let key = claim.key();
+    let (key, start_of) = (claim.key(), format::read_start);
     match claim.interop.format {
         Format::Plain | Format::OwnerJson | Format::QuotedOwnerJson => vec![start_of(key)],
         Format::Timestamp => vec![start_of(key), start_of(&calls::side_key(&claim.name))],
-        Format::Redisson => vec![
-            cmd("EXISTS").arg(key).take(),
-            cmd("HGET").arg((key, "leasehold")).take(),
-        ],
+        Format::Redisson => vec![cmd("EXISTS").arg(key).take(), format::read_field(key)],
     }
 }
 
-/// The newest holder, and the weight in use. `lua/shared/common.lua` has the layout.
+/// The newest holder, and the weight in use.
 fn read_shared(claim: &Claim) -> Vec<Cmd> {
-    let weight = (claim.key(), "-1e10", -1, "WITHSCORES", "LIMIT", 0, 1);
-    vec![read_newest(claim), cmd("ZRANGEBYSCORE").arg(weight).take()]
+    vec![read_newest(claim), format::read_kind(claim.key())]
 }
 
 fn read_newest(claim: &Claim) -> Cmd {

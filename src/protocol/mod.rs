@@ -8,11 +8,13 @@ mod format;
 mod inspect;
 mod keys;
 mod ledger;
+mod listing;
 mod looks;
 mod pauses;
 mod refusal;
 mod scripts;
 mod seatless;
+mod shard_list;
 mod waiter;
 
 use std::sync::{Arc, Once};
@@ -22,7 +24,9 @@ use std::time::{Duration, Instant};
 use calls::{Keys, Role, parse_flag};
 use crossbeam_channel::SendError;
 use redis::Value;
+use shard_list::ShardList;
 
+use crate::clock::Moment;
 use crate::servers::{Reply, Request, Servers, Via, unexpected};
 use crate::store::board::Board;
 use crate::store::ledger::Ledger;
@@ -34,8 +38,9 @@ use crate::{Holder, Result, threads};
 const LONGEST_SCRIPTED_RECORD: usize = 1 << 20;
 
 pub(crate) struct RedisStore {
-    servers: Servers,
+    servers: Arc<Servers>,
     prefix: Arc<str>,
+    shard_list: Arc<ShardList>,
     /// How many replicas must have an acquire or renewal before it counts.
     replicas: u32,
     /// Poll at this interval instead of blocking.
@@ -52,7 +57,9 @@ impl RedisStore {
         poll_every: Option<Duration>,
     ) -> Result<Self> {
         keys::prepare(&prefix)?;
+        let servers = Arc::new(servers);
         Ok(Self {
+            shard_list: ShardList::new(&servers, &prefix),
             servers,
             prefix,
             replicas,
@@ -61,6 +68,14 @@ impl RedisStore {
         })
     }
 
+    /// Connects now, so that a wrong address, password or list of shards shows at once.
+    pub(crate) fn connect(&self) -> Result<()> {
+        let deadline = Instant::now() + self.servers.timeout;
+        self.servers.connect(deadline)?;
+        self.shard_list.compare(deadline)
+    }
+
+    #[cfg(feature = "cli")]
     pub(crate) fn servers(&self) -> &Servers {
         &self.servers
     }
@@ -78,11 +93,21 @@ impl RedisStore {
         one_key: impl Fn() -> Option<Request<'static>>,
         deadline: Instant,
     ) -> Result<Reply> {
-        let mut reply = (self.servers.call(name.key(), request, one_key, deadline))
-            .map_err(|error| self.explain(name, error, deadline))?;
+        let explain = |error| {
+            (self.misused_key(name, request, &error, deadline))
+                .unwrap_or_else(|| self.explain(name, error, deadline))
+        };
+        let mut reply =
+            (self.servers.call(name.key(), request, one_key, deadline)).map_err(explain)?;
         self.has_run_scripts.call_once(|| ());
         self.wake_unwoken(name, &mut reply.value, deadline);
         Ok(reply)
+    }
+
+    /// Makes sure that no client with another list of shards can take the claim's name before `end`.
+    fn cover(&self, claim: &Claim, end: Moment, deadline: Instant) -> Result<()> {
+        (self.shard_list.record_until(end, deadline))
+            .map_err(|error| self.explain(&claim.name, error, deadline))
     }
 
     /// Sends one acquire on a pooled connection. Sets `in_doubt` if it had to be sent twice.
@@ -94,8 +119,10 @@ impl RedisStore {
     ) -> Result<calls::Reply> {
         let (call, sent) = (
             calls::acquire(request.claim, request.ttl, role),
-            Instant::now(),
+            Moment::now(),
         );
+        (self.cover(request.claim, sent + request.ttl, request.deadline))
+            .map_err(|error| error.in_doubt(*in_doubt))?;
         let reply = self.call(&request.claim.name, &call, request.deadline)?;
         *in_doubt |= reply.in_doubt;
         self.interpret(request, role, (&reply.value, sent), *in_doubt)
@@ -106,17 +133,22 @@ impl RedisStore {
         &self,
         request: &Acquire<'_>,
         role: Role,
-        (reply, sent): (&Value, Instant),
+        (reply, sent): (&Value, Moment),
         in_doubt: bool,
     ) -> Result<calls::Reply> {
         match calls::parse_acquire(reply)? {
-            Some(calls::Reply::Granted(grant)) => Ok(calls::Reply::Granted(Grant {
-                sent: Some(sent),
-                provisional: role.is_provisional().then(|| role.grants(request.ttl)),
-                unreplicated: self.replicas > 0,
-                in_doubt,
-                ..grant
-            })),
+            Some(calls::Reply::Granted(grant)) => {
+                let lease = role.grants(request.ttl);
+                (self.cover(request.claim, sent + lease, request.deadline))
+                    .map_err(|error| error.in_doubt(true))?;
+                Ok(calls::Reply::Granted(Grant {
+                    sent: Some(sent),
+                    provisional: role.is_provisional().then_some(lease),
+                    unreplicated: self.replicas > 0,
+                    in_doubt,
+                    ..grant
+                }))
+            }
             reply => reply.ok_or_else(|| self.clash(request.claim, request.deadline)),
         }
     }
@@ -195,6 +227,7 @@ impl Store for RedisStore {
     }
 
     fn renew(&self, renew: &Renew<'_>) -> Result<bool> {
+        self.cover(renew.claim, Moment::now() + renew.ttl, renew.deadline)?;
         let request = calls::renew(renew, self.replicas);
         parse_flag(
             self.call(&renew.claim.name, &request, renew.deadline)?
@@ -207,14 +240,18 @@ impl Store for RedisStore {
             return Vec::new();
         };
         let call = |renew| calls::renew(renew, self.replicas);
-        let batch: Vec<_> = renewals
-            .iter()
-            .map(|renew| (renew.claim.key(), call(renew)))
-            .collect();
-        match self
-            .servers
-            .call_batch(Via::Reserved, &batch, first.deadline)
-        {
+        let send = |extra: Option<(&str, Request<'static>)>| {
+            let batch = renewals
+                .iter()
+                .map(|renew| (renew.claim.key(), call(renew)));
+            let batch = Vec::from_iter(batch.chain(extra));
+            let mut replies = (self.servers).call_batch(Via::Reserved, &batch, first.deadline)?;
+            let extra = replies.drain(renewals.len()..).find_map(Result::ok);
+            Ok((replies, extra))
+        };
+        let longest = renewals.iter().map(|renew| renew.ttl).max();
+        let end = Moment::now() + longest.unwrap_or_default();
+        match self.shard_list.around_renewal(end, first.deadline, send) {
             Ok(replies) => replies
                 .into_iter()
                 .map(|reply| parse_flag(reply?))
@@ -253,7 +290,7 @@ impl Store for RedisStore {
     }
 
     fn list(&self, prefix: &str, timeout: Duration) -> Result<Vec<Holder>> {
-        self.scan(prefix, timeout)
+        self.scan(prefix, timeout, &mut |_| {})
     }
 
     fn force_unlock(&self, claim: &Claim, deadline: Instant) -> Result<bool> {

@@ -1,14 +1,14 @@
-//! Telling a server that will never run a script from one that cannot run it just now.
+//! Finding out why a script failed. This costs a request, but only on the way to an error.
 //!
-//! Both say ERR, and the words after that differ from one server or proxy to the next. So the client
-//! tries what else works, which costs a request only on the way to an error.
+//! A server that will never run a script says ERR, and so does one that cannot run it just now. The words
+//! after that differ from one server or proxy to the next, so the client tries what else works.
 
 use std::time::Instant;
 
 use redis::from_redis_value_ref;
 
-use super::{RedisStore, calls};
-use crate::servers::{Via, unexplained};
+use super::{RedisStore, calls, keys};
+use crate::servers::{Request, Via, unexplained};
 use crate::store::Name;
 use crate::{Error, ErrorKind};
 
@@ -22,6 +22,27 @@ impl RedisStore {
             Some(lack) => error.within(ErrorKind::Unsupported, &lack),
             None => error,
         }
+    }
+
+    /// Names the helper key of `request` that has the wrong type, if that is what `error` is about.
+    pub(super) fn misused_key(
+        &self,
+        name: &Name,
+        request: &Request,
+        error: &Error,
+        deadline: Instant,
+    ) -> Option<Error> {
+        let used = error
+            .message()
+            .contains("WRONGTYPE")
+            .then(|| request.keys())?;
+        let reply = (self.servers).call(name.key(), &calls::types(&used), || None, deadline);
+        let types: Vec<String> = from_redis_value_ref(&reply.ok()?.value).ok()?;
+        used.into_iter().zip(types).find_map(|(key, found)| {
+            let wanted = keys::type_of(name.prefix(), key)?;
+            let fault = format!("has the wrong type: it is a {found:?}, and must be a {wanted:?}");
+            (found != wanted && found != "none").then(|| calls::damaged(key, &fault))
+        })
     }
 
     fn lack(&self, name: &Name, words: &str, deadline: Instant) -> Option<String> {

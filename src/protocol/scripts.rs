@@ -56,6 +56,10 @@ pub(super) static WAKE: LazyLock<Script> =
     LazyLock::new(|| Script::new([COMMON, include_str!("lua/shared/wake.lua")].concat()));
 pub(super) static PROBE: LazyLock<Script> =
     LazyLock::new(|| Script::new(include_str!("lua/probe.lua").into()));
+pub(super) static TYPES: LazyLock<Script> =
+    LazyLock::new(|| Script::new(include_str!("lua/types.lua").into()));
+pub(super) static SHARD_LIST: LazyLock<Script> =
+    LazyLock::new(|| Script::new([COMMON, include_str!("lua/shard_list.lua")].concat()));
 pub(super) static INSPECT: LazyLock<Script> =
     LazyLock::new(|| Script::new([COMMON, include_str!("lua/inspect.lua")].concat()));
 

@@ -14,6 +14,7 @@ use redis::{Cmd, ServerError, Value, cmd};
 use super::address::Address;
 use super::connection::Connection;
 use super::failure;
+use crate::clock::Moment;
 use crate::report::Reporter;
 use crate::{Error, ErrorKind, Result};
 
@@ -89,10 +90,10 @@ enum State {
     Untried,
     Works,
     /// One try was cut off, at this time. That happens to healthy servers too.
-    Doubted(Instant),
+    Doubted(Moment),
     Refused {
         why: Error,
-        since: Instant,
+        since: Moment,
         retry_at: Instant,
         pause: Duration,
     },
@@ -127,6 +128,16 @@ impl Abilities {
 
     pub(super) fn is_known_to_work(&self, ability: Ability) -> bool {
         matches!(self.entries[ability as usize].lock().state, State::Works)
+    }
+
+    pub(super) fn has_tried(&self, ability: Ability) -> bool {
+        !matches!(self.entries[ability as usize].lock().state, State::Untried)
+    }
+
+    /// Whether the server has the command, and its ACL forbids it.
+    pub(super) fn is_denied(&self, ability: Ability) -> bool {
+        let state = &self.entries[ability as usize].lock().state;
+        matches!(state, State::Refused { why, .. } if why.kind() == ErrorKind::Denied)
     }
 
     /// Each ability that has been tried, and its refusal if it is being done without.
@@ -168,7 +179,7 @@ impl Abilities {
     }
 
     /// Notes that a try which was `sent` then has worked. That outweighs only earlier failures.
-    pub(super) fn worked(&self, ability: Ability, sent: Instant) {
+    pub(super) fn worked(&self, ability: Ability, sent: Moment) {
         let state = &mut self.entries[ability as usize].lock().state;
         match *state {
             State::Doubted(since) | State::Refused { since, .. } if sent < since => {}
@@ -178,10 +189,10 @@ impl Abilities {
 
     /// Notes that a try which was `sent` then was cut off. Two in a row count as a refusal. Tries
     /// that overlap count as one, since a restart cuts them all.
-    pub(super) fn cut_off(&self, ability: Ability, sent: Instant, error: Error) {
+    pub(super) fn cut_off(&self, ability: Ability, sent: Moment, error: Error) {
         let mut entry = self.entries[ability as usize].lock();
         match entry.state {
-            State::Untried | State::Works => entry.state = State::Doubted(Instant::now()),
+            State::Untried | State::Works => entry.state = State::Doubted(Moment::now()),
             State::Doubted(since) if sent >= since => {
                 drop(entry);
                 self.refused(ability, error);
@@ -205,7 +216,7 @@ impl Abilities {
         if !matches!(entry.state, State::Refused { .. }) {
             entry.state = State::Refused {
                 why: why.clone(),
-                since: Instant::now(),
+                since: Moment::now(),
                 retry_at: Instant::now() + FIRST_PAUSE,
                 pause: FIRST_PAUSE,
             };
@@ -271,7 +282,7 @@ impl Abilities {
             }
         }
         if outcome.is_ok() {
-            self.worked(ability, Instant::now());
+            self.worked(ability, Moment::now());
         }
         Ok(outcome.map_err(|refusal| self.refused(ability, refusal)))
     }

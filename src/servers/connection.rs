@@ -29,8 +29,8 @@ pub(crate) struct Connection {
     inbox: Inbox,
     /// Who gets the replies to posted requests, which come before any others.
     owed: VecDeque<Receipt>,
-    /// The hashes of the scripts that have been posted with their source.
-    posted_scripts: Vec<&'static str>,
+    /// A clone of the value by which its pool counts its open connections.
+    pub(super) counted: Option<Arc<()>>,
 }
 
 impl Connection {
@@ -42,7 +42,7 @@ impl Connection {
             tls: None,
             inbox: Inbox::new(),
             owed: VecDeque::new(),
-            posted_scripts: Vec::new(),
+            counted: None,
         }
     }
 
@@ -66,26 +66,23 @@ impl Connection {
         .map_err(|error| self.last_alert(&error, deadline).unwrap_or(error))
     }
 
-    /// Writes requests whose replies go to their receipts. A script's first use carries its source,
-    /// as the process may have ended by the time that NOSCRIPT comes.
+    /// Writes requests whose replies go to their receipts.
     pub(super) fn post(
         &mut self,
         requests: Vec<(Request<'static>, Receipt)>,
         deadline: Instant,
     ) -> io::Result<()> {
         let mut packed = Vec::new();
-        for (mut request, receipt) in requests {
-            if let Some(hash) = request
-                .hash()
-                .filter(|it| !self.posted_scripts.contains(it))
-            {
-                self.posted_scripts.push(hash);
-                request = request.with_source();
-            }
+        for (request, receipt) in requests {
             request.command.write_packed_command(&mut packed);
             self.owed.push_back(receipt);
         }
         self.send(&[&packed], ReplySize::Small, deadline)
+    }
+
+    /// Leaves the last reply of a pipeline to `receipt`, so that nobody need wait for it now.
+    pub(super) fn owe(&mut self, receipt: Receipt) {
+        self.owed.push_back(receipt);
     }
 
     /// How many posted requests have yet to be answered.

@@ -7,6 +7,8 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use redis::{Cmd, Value, cmd};
 
+use super::failure;
+
 /// A password, with or without an ACL user. The text needs no escaping, and `Debug` hides it.
 #[derive(Clone)]
 pub struct Credentials {
@@ -73,7 +75,8 @@ impl Credentials {
             (self, &alternative.credentials)
         };
         let reply = attempt(first)?;
-        if !matches!(reply, Value::ServerError(_)) {
+        // A server that is full or busy has said nothing about this reading.
+        if !matches!(&reply, Value::ServerError(error) if failure::blames_login(error)) {
             return Ok(reply);
         }
         let again = attempt(second);

@@ -29,8 +29,9 @@ pub(super) enum Layout {
     },
 }
 
-/// Asks every server at once, each on its own thread, so that a frozen one delays nothing.
-pub(super) fn ask_each<T: Send + 'static>(
+/// Asks every server at once, each on its own thread, so that a frozen one delays nothing. If no thread
+/// can be started, the caller asks.
+pub(crate) fn ask_each<T: Send + 'static>(
     servers: Vec<Arc<Server>>,
     ask: impl Fn(&Server) -> Result<T> + Clone + Send + 'static,
 ) -> Receiver<Result<T>> {
@@ -40,10 +41,10 @@ pub(super) fn ask_each<T: Send + 'static>(
         return answers;
     }
     for server in servers {
-        let (reply, ask) = (send.clone(), ask.clone());
-        if let Err(error) = threads::spawn("leasehold-ask", move || drop(reply.send(ask(&server))))
-        {
-            let _ = send.send(Err(error));
+        let (send, ask) = (send.clone(), ask.clone());
+        let run = move || drop(send.send(ask(&server)));
+        if threads::spawn("leasehold-ask", run.clone()).is_err() {
+            run();
         }
     }
     answers

@@ -56,6 +56,13 @@ pub(super) fn is_denial(error: &ServerError) -> bool {
     ["NOAUTH", "NOPERM", "WRONGPASS", "DENIED"].contains(&error.code()) || phrases.iter().any(says)
 }
 
+/// Whether a reply to AUTH refuses the credentials. Servers without Redis 6's codes say ERR, and then
+/// name what was wrong.
+pub(super) fn blames_login(error: &ServerError) -> bool {
+    let words = error.details().unwrap_or_default().to_lowercase();
+    is_denial(error) || words.contains("password") || words.contains("credentials")
+}
+
 /// Whether any other command would have been refused as well, so that this says nothing of its own.
 pub(super) fn is_about_the_server(error: &ServerError) -> bool {
     is_passing(error) || (is_denial(error) && error.code() != "NOPERM")
@@ -93,6 +100,12 @@ pub(super) fn refused(address: &Address, error: ServerError) -> Error {
     } else {
         Error::caused(ErrorKind::Unavailable, context, Unexplained(said))
     }
+}
+
+/// For a URL of another topology that names a node of a cluster.
+pub(super) fn cluster_node() -> Error {
+    let message = "the server is a cluster node; connect to it with a plain redis:// URL";
+    Error::invalid(message).in_doubt(false)
 }
 
 pub(super) fn is_hang_up(error: &io::Error) -> bool {

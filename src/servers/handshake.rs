@@ -13,13 +13,16 @@ use super::credentials::CredentialSource;
 use super::failure;
 use super::pace::Pace;
 use super::socket::Socket;
+use crate::error::{printable, shorten};
 use crate::report::Reporter;
 use crate::{Error, ErrorKind, Result};
 
 /// What the server at the other end must be.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Role {
+    /// One server, or a node of a cluster.
     Data,
+    Shard,
     /// Named by a sentinel, which may be out of date.
     Primary,
     Sentinel,
@@ -45,6 +48,7 @@ pub(super) struct Peer {
     pub(super) pace: Pace,
     /// Unset until a reply to INFO has been read.
     pub(super) says_it_is_a_cluster: OnceLock<bool>,
+    was_primary: AtomicBool,
 }
 
 impl Peer {
@@ -55,6 +59,7 @@ impl Peer {
             abilities: Abilities::new(address, &dialer.reporter),
             pace: Pace::default(),
             says_it_is_a_cluster: OnceLock::new(),
+            was_primary: AtomicBool::new(false),
         })
     }
 
@@ -131,9 +136,7 @@ impl Peer {
             let message = format!("{address} has no AUTH, so it cannot be given credentials");
             return Error::new(ErrorKind::Unsupported, message);
         }
-        // Servers without Redis 6's codes say ERR, and then name what was wrong.
-        let blames_login = words.contains("password") || words.contains("credentials");
-        if !failure::is_denial(error) && !blames_login {
+        if !failure::blames_login(error) {
             return Error::unavailable(if words.starts_with("max number of clients") {
                 format!("{address} has reached its limit of clients")
             } else {
@@ -181,18 +184,24 @@ impl Peer {
 
     fn examine(&self, connection: &mut Connection, deadline: Instant) -> Result<()> {
         let (address, reconnect) = (&self.address, || self.connect(deadline));
-        let mut attempt = |ability: Ability| {
-            let command = cmd(ability.command());
+        let mut attempt = |ability: Ability, section: Option<&str>| {
+            let command = cmd(ability.command()).arg(section).take();
             (self.abilities).attempt(ability, &[&command], connection, &reconnect, deadline)
         };
-        if self.says_it_is_a_cluster.get().is_none()
-            && let Ok(info) = attempt(Ability::Info)?
+        // The first connection reads all of INFO. Later ones only make sure of a lone server's role.
+        let is_cluster = self.says_it_is_a_cluster.get();
+        let has_own_check = is_cluster == Some(&true) || self.dialer.role == Role::Primary;
+        if (is_cluster.is_none() || !has_own_check)
+            && let Ok(info) = attempt(Ability::Info, is_cluster.map(|_| "replication"))?
             && let Ok(info) = redis::from_redis_value_ref(&info)
         {
-            self.read_info(&info)?;
+            if is_cluster.is_none() {
+                self.read_info(&info)?;
+            }
+            self.refuse_replica(&info)?;
         }
         if self.dialer.role == Role::Primary
-            && let Ok(Value::Array(role)) = attempt(Ability::Role)?
+            && let Ok(Value::Array(role)) = attempt(Ability::Role, None)?
             && role.first() != Some(&Value::BulkString(b"master".into()))
         {
             return Err(Error::unavailable(format!(
@@ -202,6 +211,35 @@ impl Peer {
         Ok(())
     }
 
+    /// A replica that takes writes would grant a lock that its primary has granted too (invariant 1).
+    /// That of a cluster only redirects, and one that a sentinel names is out of date.
+    fn refuse_replica(&self, info: &InfoDict) -> Result<()> {
+        let (address, field) = (&self.address, |name| info.get::<String>(name));
+        if self.dialer.role == Role::Primary || self.says_it_is_a_cluster.get() == Some(&true) {
+            return Ok(());
+        }
+        if !matches!(field("role").as_deref(), Some("slave" | "replica")) {
+            self.was_primary.store(true, Relaxed);
+            return Ok(());
+        }
+        // After a failover, the same name may soon lead to the new primary.
+        if self.was_primary.load(Relaxed) {
+            return Err(Error::unavailable(format!(
+                "{address} has become a replica"
+            )));
+        }
+        let primary = (field("master_host").zip(field("master_port"))).map(|(host, port)| {
+            format!(
+                " of {}",
+                printable(&shorten(&format!("{host}:{port}"), 300))
+            )
+        });
+        Err(Error::invalid(format!(
+            "{address} is a replica{}, and its locks would exclude nobody; connect to the primary",
+            primary.unwrap_or_default()
+        )))
+    }
+
     fn read_info(&self, info: &InfoDict) -> Result<()> {
         let address = &self.address;
         let field = |name| info.get::<String>(name).unwrap_or_default();
@@ -209,6 +247,9 @@ impl Peer {
             return Err(Error::invalid(format!(
                 "{address} is a sentinel; use redis-sentinel://HOST:PORT?master=NAME"
             )));
+        }
+        if self.dialer.role == Role::Shard && field("cluster_enabled") == "1" {
+            return Err(failure::cluster_node());
         }
         let policy = field("maxmemory_policy");
         if !matches!(policy.as_str(), "" | "noeviction")

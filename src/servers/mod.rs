@@ -35,14 +35,15 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 pub(crate) use abilities::Ability;
+pub(crate) use discovery::ask_each;
 use failure::is_error;
 pub(crate) use failure::{unexpected, unexplained};
 pub(crate) use parked::{Parked, Seat};
 use redis::{RedisError, Value};
 use request::Receipt;
-pub(crate) use request::{Reply, ReplySize, Request, Script};
+pub(crate) use request::{Reply, ReplySize, Request, Script, Via};
 use router::Router;
-pub(crate) use server::{Server, Via};
+pub(crate) use server::Server;
 pub(crate) use settings::Settings;
 pub(crate) use url::Endpoint;
 pub(crate) use watcher::{Judge, Look, SeatRank, Verdict, Watch};
@@ -79,7 +80,7 @@ impl Servers {
     pub(crate) fn connect(&self, deadline: Instant) -> Result<()> {
         let primaries = self.primaries(deadline)?;
         let count = primaries.len();
-        let greetings = discovery::ask_each(primaries, move |server| server.greet(deadline));
+        let greetings = ask_each(primaries, move |server| server.greet(deadline));
         let mut failures: Vec<Error> = greetings.iter().filter_map(Result::err).collect();
         failures.sort_by_key(Error::is_unavailable);
         match failures.first() {
@@ -107,6 +108,43 @@ impl Servers {
     #[cfg(feature = "cli")]
     pub(crate) fn sentinels(&self) -> &[Arc<Server>] {
         self.router.sentinels()
+    }
+
+    /// The shards, if there are several.
+    pub(crate) fn shards(&self) -> &[Arc<Server>] {
+        self.router.shards()
+    }
+
+    /// The server that has every key, unless there is none or it may be a proxy for several.
+    pub(crate) fn lone(&self) -> Option<Arc<Server>> {
+        self.router.lone().filter(|server| server.is_one_process())
+    }
+
+    /// Finds the key's server, and connects to it if nothing is known of it yet.
+    pub(crate) fn reach(&self, key: &str, deadline: Instant) -> Result<()> {
+        self.router.route(key, deadline)?;
+        match self.router.lone() {
+            Some(server) if !server.abilities().has_tried(Ability::Info) => server.greet(deadline),
+            _ => Ok(()),
+        }
+    }
+
+    /// Has a background thread run a job that does not block, again and again.
+    pub(crate) fn every(&self, interval: Duration, job: impl FnMut() + Send + 'static) {
+        self.router.pooling.pools.every(interval, job);
+    }
+
+    /// Runs a request on this server, wherever `key` belongs.
+    pub(crate) fn call_on(
+        &self,
+        server: &Server,
+        key: &str,
+        request: &Request,
+        deadline: Instant,
+    ) -> Result<Value> {
+        let reply = server.exchange_one(request, false, deadline)?.value;
+        self.redirect(key, server, &reply)?;
+        server.accept(reply)
     }
 
     /// A number for the key's server. This never blocks.
@@ -245,14 +283,15 @@ impl Servers {
         let replies = server.exchange(via, &requests, false, deadline);
         let replies = replies.inspect_err(|_| self.router.failed(&server))?.value;
         let results = batch.iter().zip(replies).map(|((key, request), reply)| {
+            let reply = reply?;
             match self.redirect(key, &server, &reply)? {
-                Some(Redirect::Ask(_)) if !follows_ask => {
-                    self.router.mark_leaving(key, server.id);
-                    server.accept(reply)
-                }
                 Some(Redirect::Ask(target)) => {
-                    let reply = target.exchange(via, &[request], true, deadline)?.value;
-                    target.accept(reply.into_iter().next().unwrap_or_default())
+                    self.router.mark_leaving(key, server.id);
+                    if !follows_ask {
+                        return server.accept(reply);
+                    }
+                    let reply = target.exchange(via, &[request], true, deadline)?;
+                    target.accept(reply.into_only()?.value)
                 }
                 _ => server.accept(reply).inspect_err(|_| self.router.doubt()),
             }

@@ -13,6 +13,7 @@ use super::pool::PooledLink;
 use super::request::ReplySize;
 use super::server::Server;
 use super::socket::Socket;
+use crate::clock::Moment;
 use crate::{Error, Result};
 
 /// A server that has kept a blocking command waiting for this long accepts it.
@@ -51,14 +52,14 @@ pub(crate) struct Parked {
     seat: Seat,
     replies: Vec<Value>,
     expected: usize,
-    pub(crate) sent: Instant,
+    pub(crate) sent: Moment,
 }
 
 impl Parked {
     /// `None` if no connection could be opened, and so nothing was sent.
     pub(crate) fn begin(mut seat: Seat, commands: &[&Cmd], deadline: Instant) -> Option<Self> {
         // If this fails the link is not offered on, as the next waiter would only fail too.
-        let (mut link, began) = (seat.link.take()?, Instant::now());
+        let (mut link, began) = (seat.link.take()?, Moment::now());
         let (mut connection, _) = (seat.server.take(&mut link, deadline))
             .inspect_err(|error| {
                 // A full server is backed off from like one that cannot block.
@@ -72,7 +73,7 @@ impl Parked {
         for command in commands {
             command.write_packed_command(&mut packed);
         }
-        let sent = Instant::now();
+        let sent = Moment::now();
         if connection
             .send(&[&packed], ReplySize::Small, deadline)
             .is_err()
@@ -123,7 +124,7 @@ impl Parked {
         let (server, first) = (&self.seat.server, self.replies.first());
         let is_sound = match first {
             Some(Value::ServerError(error)) => {
-                if !failure::is_about_the_server(error) {
+                if !failure::is_about_the_server(error) && !failure::has_code(error, "WRONGTYPE") {
                     let error = failure::refused(&server.address, error.clone());
                     server.abilities().refused(Ability::Blocking, error);
                 }

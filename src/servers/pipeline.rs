@@ -7,28 +7,22 @@ use redis::{Value, cmd};
 
 use super::connection::Connection;
 use super::failure::is_error;
-use super::request::{ReplySize, Request};
+use super::request::{Receipt, ReplySize, Request, Via};
 
 /// Most requests take fewer bytes than this.
 const USUAL_SIZE: usize = 640;
 
-pub(super) fn replicas_wanted(requests: &[&Request]) -> u32 {
-    requests
-        .iter()
-        .map(|request| request.replicas)
-        .max()
-        .unwrap_or(0)
-}
-
-/// One round trip, and a second for any scripts that the server lacks. Also gives WAIT's reply.
+/// One round trip, and a second for any scripts that the server lacks. Also gives WAIT's reply, if any
+/// of the others depends on it.
 pub(super) fn converse(
     connection: &mut Connection,
+    via: Via,
     requests: &[&Request],
     asking: bool,
     deadline: Instant,
 ) -> io::Result<(Vec<Value>, Option<Value>)> {
-    let replicas = replicas_wanted(requests);
-    let mut round = |requests: &[&Request]| {
+    let replicas = requests.iter().map(|it| it.replicas).max().unwrap_or(0);
+    let round = |connection: &mut Connection, requests: &[&Request], deadline| {
         send(connection, requests, asking, replicas, deadline)?;
         let mut replies = Vec::with_capacity(requests.len());
         for request in requests {
@@ -39,23 +33,36 @@ pub(super) fn converse(
             };
             replies.push(refusal.filter(|it| *it != Value::Okay).unwrap_or(reply));
         }
-        let acknowledged = (replicas > 0).then(|| connection.receive(deadline));
-        io::Result::Ok((replies, acknowledged.transpose()?))
+        io::Result::Ok(replies)
     };
 
-    let (mut replies, acknowledged) = round(requests)?;
+    let (began, mut deadline) = (Instant::now(), deadline);
+    let mut replies = round(connection, requests, deadline)?;
     let (missing, sources): (Vec<_>, Vec<_>) = (replies.iter_mut().zip(requests))
         .filter(|(reply, _)| is_error(reply, "NOSCRIPT"))
         .map(|(reply, request)| (reply, request.with_source()))
         .unzip();
-    if missing.is_empty() {
-        return Ok((replies, acknowledged));
+    if !missing.is_empty() {
+        if replicas > 0 {
+            connection.receive(deadline)?;
+        }
+        // A renewal has no caller with a bound, and giving up on a server that answers could lose a lock.
+        if via == Via::Reserved {
+            deadline += began.elapsed();
+        }
+        let again = round(connection, &Vec::from_iter(&sources), deadline)?;
+        for (reply, value) in missing.into_iter().zip(again) {
+            *reply = value;
+        }
     }
-    let (again, acknowledged) = round(&Vec::from_iter(&sources))?;
-    for (reply, value) in missing.into_iter().zip(again) {
-        *reply = value;
+    let mut answered = requests.iter().zip(&replies);
+    if answered.any(|(request, reply)| request.awaits_replicas(reply)) {
+        return Ok((replies, Some(connection.receive(deadline)?)));
     }
-    Ok((replies, acknowledged))
+    if replicas > 0 {
+        connection.owe(Receipt::new(drop));
+    }
+    Ok((replies, None))
 }
 
 fn send(

@@ -41,6 +41,14 @@ impl ReplySize {
     }
 }
 
+/// Which of a server's connections a request may use.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Via {
+    Pool,
+    /// The one that only renewals use, so that nothing can starve them (invariant 7).
+    Reserved,
+}
+
 /// Anything sent must be safe to send twice (invariant 4).
 pub(crate) struct Request<'a> {
     pub(crate) command: Cmd,
@@ -77,9 +85,20 @@ impl<'a> Request<'a> {
         self.script.is_some()
     }
 
-    /// The hash of its script.
-    pub(super) fn hash(&self) -> Option<&'static str> {
-        self.script.map(|script| script.hash.as_str())
+    /// The keys of a script call.
+    pub(crate) fn keys(&self) -> Vec<&[u8]> {
+        let mut words = self.command.args_iter().skip(2).map(|word| match word {
+            Arg::Simple(bytes) => bytes,
+            _ => &[][..],
+        });
+        let count = words.next().filter(|_| self.is_script());
+        let count = count.and_then(|digits| str::from_utf8(digits).ok()?.parse().ok());
+        words.take(count.unwrap_or(0)).collect()
+    }
+
+    /// Whether this reply counts only once the replicas have it. A refusal or a 0 wrote nothing.
+    pub(super) fn awaits_replicas(&self, reply: &Value) -> bool {
+        self.replicas > 0 && !matches!(reply, Value::ServerError(_) | Value::Int(0))
     }
 
     /// Whether it is small and quick enough to go in one pipeline with other threads' requests.
@@ -132,6 +151,24 @@ pub(crate) struct Reply<T = Value> {
     pub(crate) value: T,
     /// The request was sent again on a new connection. Its first copy may have run, or may yet.
     pub(crate) in_doubt: bool,
+}
+
+/// A pipeline's outcome for each request. An error reply is a value. An error is a request that ran, but
+/// does not count.
+pub(super) type Replies = Reply<Vec<Result<Value>>>;
+
+impl Replies {
+    pub(super) fn into_only(self) -> Result<Reply> {
+        Ok(Reply {
+            value: self
+                .value
+                .into_iter()
+                .next()
+                .transpose()?
+                .unwrap_or_default(),
+            in_doubt: self.in_doubt,
+        })
+    }
 }
 
 /// Takes the outcome of a posted request, exactly once and on any thread. It must not block.

@@ -8,7 +8,7 @@ use redis::Value;
 use super::dial::{Dial, Dials};
 use super::failure::is_error;
 use super::pool::{Link, PooledLink};
-use super::request::Reply;
+use super::request::Replies;
 use super::server::Server;
 use crate::Result;
 
@@ -38,8 +38,8 @@ impl Server {
     pub(super) fn with_reserved(
         &self,
         deadline: Instant,
-        send: impl Fn(&mut Link) -> Result<Reply<Vec<Value>>>,
-    ) -> Result<Reply<Vec<Value>>> {
+        send: impl Fn(&mut Link) -> Result<Replies>,
+    ) -> Result<Replies> {
         let mut reserved =
             (self.reserved.try_lock_until(deadline)).ok_or_else(|| self.crowded())?;
         if self.is_demoted.swap(false, Relaxed) {
@@ -56,7 +56,9 @@ impl Server {
                 return Err(self.unanswered().in_doubt(false));
             }
             let reply = send(&mut reserved.link);
-            let refused = |reply: &Value| is_error(reply, "ERR") || is_error(reply, "NOAUTH");
+            let refused = |reply: &Result<Value>| {
+                (reply.as_ref()).is_ok_and(|it| is_error(it, "ERR") || is_error(it, "NOAUTH"))
+            };
             let worked = reply
                 .as_ref()
                 .is_ok_and(|reply| !reply.value.iter().all(refused));

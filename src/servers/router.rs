@@ -10,10 +10,12 @@ use parking_lot::{Mutex, RwLock};
 
 use super::address::Address;
 use super::discovery::{self, Layout};
+use super::failure;
 use super::handshake::Dialer;
 use super::placement::{SLOTS, shard_weight, slot};
 use super::server::{Pooling, Server};
 use super::url::Topology;
+use crate::clock::Moment;
 use crate::{Error, Result, channels, threads};
 
 /// The least time between two surveys, however many calls are failing.
@@ -22,6 +24,9 @@ const SURVEY_PAUSE: Duration = Duration::from_millis(50);
 /// A primary that was failed over by hand accepts writes for seconds, so only asking finds it out.
 /// An idle client asks too, or its next request would go to the old one.
 const SENTINEL_REFRESH: Duration = Duration::from_secs(1);
+
+/// A migration can be called off with no sign, so a slot counts as migrating for only this long after an ASK.
+const MIGRATING_FOR: Duration = Duration::from_secs(60);
 
 /// How many cluster nodes one survey asks.
 const NODES_ASKED: usize = 5;
@@ -56,14 +61,14 @@ pub(super) struct Router {
     /// The nodes in the URL: sentinels, shards, or the way into a cluster.
     seeds: Vec<Arc<Server>>,
     dialer: Arc<Dialer>,
-    pooling: Arc<Pooling>,
+    pub(super) pooling: Arc<Pooling>,
     routes: RwLock<Routes>,
     /// The data servers that have been heard of.
     known: Mutex<HashMap<Address, Arc<Server>>>,
     surveys: Mutex<Surveys>,
     sentinel_epoch: Mutex<Option<u64>>,
-    /// The slots that have been seen migrating, and the id of the server that each was leaving.
-    leaving: RwLock<HashMap<usize, u64>>,
+    /// The slots that have been seen migrating: the id of the server that each was leaving, and when.
+    leaving: RwLock<HashMap<usize, (u64, Moment)>>,
 }
 
 impl Router {
@@ -141,6 +146,23 @@ impl Router {
         primaries.sort_by_key(|server| server.id);
         primaries.dedup_by_key(|server| server.id);
         primaries
+    }
+
+    /// The shards, if there are several.
+    pub(super) fn shards(&self) -> &[Arc<Server>] {
+        match self.topology {
+            Topology::Sharded if self.seeds.len() > 1 => &self.seeds,
+            _ => &[],
+        }
+    }
+
+    /// The server of every key, if there is one.
+    pub(super) fn lone(&self) -> Option<Arc<Server>> {
+        match &*self.routes.read() {
+            Routes::One(server) => Some(Arc::clone(server)),
+            Routes::Shards(shards) if shards.len() == 1 => Some(Arc::clone(&shards[0].1)),
+            _ => None,
+        }
     }
 
     #[cfg(feature = "cli")]
@@ -252,6 +274,8 @@ impl Router {
                     let server = self.server(&address);
                     range.for_each(|slot| slots[slot] = Some(Arc::clone(&server)));
                 }
+                let has = |slot: usize, id| slots[slot].as_ref().is_some_and(|it| it.id == id);
+                (self.leaving.write()).retain(|slot, (from, _)| has(*slot, *from));
                 (Routes::Slots(slots), nodes)
             }
         };
@@ -267,8 +291,7 @@ impl Router {
     /// Records a MOVED. It also reveals a cluster to a client that may not run INFO.
     pub(super) fn moved(self: &Arc<Self>, key: &str, to: &Arc<Server>) -> Result<()> {
         if self.topology != Topology::Direct {
-            let message = "the server is a cluster node; connect to it with a plain redis:// URL";
-            return Err(Error::invalid(message).in_doubt(false));
+            return Err(failure::cluster_node());
         }
         let mut routes = self.routes.write();
         if !matches!(*routes, Routes::Slots(_)) {
@@ -284,17 +307,21 @@ impl Router {
             slots[slot(key)] = Some(Arc::clone(to));
         }
         drop(routes);
+        self.leaving.write().remove(&slot(key));
         self.doubt();
         Ok(())
     }
 
     /// Records an ASK.
     pub(super) fn mark_leaving(&self, key: &str, from: u64) {
-        self.leaving.write().insert(slot(key), from);
+        self.leaving
+            .write()
+            .insert(slot(key), (from, Moment::now()));
     }
 
     pub(super) fn is_leaving(&self, key: &str, from: u64) -> bool {
-        self.leaving.read().get(&slot(key)) == Some(&from)
+        let mark = self.leaving.read().get(&slot(key)).copied();
+        mark.is_some_and(|(id, asked)| id == from && asked.elapsed() < MIGRATING_FOR)
     }
 
     /// The data server at an address.
@@ -315,6 +342,34 @@ mod tests {
     use super::super::{Endpoint, Servers, Settings};
     use super::*;
     use crate::report::Reporter;
+
+    #[test]
+    fn a_slot_that_has_moved_or_has_long_had_no_ask_is_not_leaving() -> Result<()> {
+        let (endpoint, reporter) = (
+            Endpoint::parse("redis://127.0.0.1:1")?,
+            Reporter::start(None)?,
+        );
+        let router = Servers::new(endpoint, Settings::default(), Duration::ZERO, &reporter)?.router;
+        let [from, to] = [1, 2].map(|port| Address::tcp("127.0.0.1", port));
+        let give_all_to = |owner: &Address| {
+            let (ranges, nodes) = (
+                vec![(0..=SLOTS - 1, owner.clone())],
+                vec![from.clone(), to.clone()],
+            );
+            router.adopt(Layout::Cluster { ranges, nodes });
+        };
+        let id = router.server(&from).id;
+        router.mark_leaving("a", id);
+        give_all_to(&from);
+        assert!(router.is_leaving("a", id));
+        give_all_to(&to);
+        give_all_to(&from);
+        assert!(!router.is_leaving("a", id));
+
+        (router.leaving.write()).insert(slot("a"), (id, Moment::now() - MIGRATING_FOR));
+        assert!(!router.is_leaving("a", id));
+        Ok(())
+    }
 
     #[test]
     fn a_wait_for_a_survey_ends_whoever_has_the_mutex() -> Result<()> {

@@ -1,9 +1,9 @@
 //! One server, and the connections to it.
 
-use std::io;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
+use std::{io, iter, thread};
 
 use crossbeam_channel::{Receiver, Sender};
 use parking_lot::Mutex;
@@ -16,16 +16,19 @@ use super::connection::Connection;
 use super::dial::Dial;
 use super::failure::{self, is_error};
 use super::handshake::{Dialer, Peer};
-use super::pipeline::{converse, replicas_wanted};
+use super::pipeline::converse;
 use super::pool::{Link, Pool, PooledLink, Pools};
 use super::posted::Posted;
-use super::request::{Reply, Request};
+use super::request::{Replies, Reply, Request, Via};
 use super::reserved::Reserved;
 use super::watcher::Watcher;
 use crate::{Error, ErrorKind, Result, channels};
 
 /// A connection that has rested for less than this is used without a look at it.
 const IDLE: Duration = Duration::from_micros(500);
+
+/// How often a call that cannot open a connection looks for one that has come free.
+const TURN_POLL: Duration = Duration::from_millis(2);
 
 /// A call that had less time than this can time out on a healthy connection.
 pub(super) const FAIR_TIME: Duration = Duration::from_millis(100);
@@ -39,14 +42,6 @@ pub(super) struct Pooling {
     pub(super) timeout: Duration,
     /// [`FAIR_TIME`], or less if no request gets that long.
     pub(super) fair_time: Duration,
-}
-
-/// Which of a server's connections a request may use.
-#[derive(Clone, Copy)]
-pub(crate) enum Via {
-    Pool,
-    /// The one that only renewals use, so that nothing can starve them (invariant 7).
-    Reserved,
 }
 
 /// A connection's past, which decides what its failure says about the server.
@@ -65,6 +60,8 @@ pub(crate) struct Server {
     pub(super) peer: Arc<Peer>,
     pub(super) pooling: Arc<Pooling>,
     commands: OnceLock<Pool>,
+    /// Each open connection of that pool has a clone.
+    open: Arc<()>,
     pub(super) combiner: Combiner,
     pub(super) posted: Posted,
     /// It has an item for each request that travels alone. Such requests can be slow, so its capacity
@@ -88,6 +85,7 @@ impl Server {
             address,
             pooling: Arc::clone(pooling),
             commands: OnceLock::new(),
+            open: Arc::default(),
             combiner: Combiner::default(),
             posted: Posted::default(),
             alone: crossbeam_channel::bounded(pooling.pool_size.max(2) as usize - 1),
@@ -107,10 +105,16 @@ impl Server {
         self.peer.says_it_is_a_cluster.get().copied()
     }
 
+    /// False for a node of a cluster, and for a proxy that has no INFO and may stand for several servers.
+    pub(super) fn is_one_process(&self) -> bool {
+        let is_denied = || self.abilities().is_denied(Ability::Info);
+        self.says_it_is_a_cluster().map_or_else(is_denied, |is| !is)
+    }
+
     /// Makes sure that a pooled connection is open, and so that the server has been looked at.
     pub(super) fn greet(&self, deadline: Instant) -> Result<()> {
         let mut link = self.check_out(deadline)?;
-        let (connection, _) = self.take(&mut link, deadline)?;
+        let (connection, _) = self.take_pooled(&mut link, deadline)?;
         self.put_back(&mut link, connection);
         Ok(())
     }
@@ -123,7 +127,7 @@ impl Server {
         deadline: Instant,
     ) -> Result<Result<Value>> {
         let mut link = self.check_out(deadline)?;
-        let (mut connection, _) = self.take(&mut link, deadline)?;
+        let (mut connection, _) = self.take_pooled(&mut link, deadline)?;
         let reconnect = || self.dial(&link, deadline);
         let outcome = (self.abilities()).attempt(
             ability,
@@ -140,7 +144,7 @@ impl Server {
     pub(super) fn ask(&self, command: Cmd, deadline: Instant) -> Result<Value> {
         let request = Request::plain(command);
         let reply = self.exchange(Via::Pool, &[&request], false, deadline)?;
-        self.accept(reply.value.into_iter().next().unwrap_or_default())
+        self.accept(reply.into_only()?.value)
     }
 
     /// Turns an error reply into an error.
@@ -158,14 +162,13 @@ impl Server {
         requests: &[&Request],
         asking: bool,
         deadline: Instant,
-    ) -> Result<Reply<Vec<Value>>> {
+    ) -> Result<Replies> {
         match via {
             Via::Pool => {
                 self.exchange_pooled(&mut *self.check_out(deadline)?, requests, asking, deadline)
             }
-            // A short lease leaves no time to find a second dead connection, so any timeout counts.
             Via::Reserved => self.with_reserved(deadline, |link| {
-                self.exchange_on(link, requests, asking, deadline, Duration::ZERO)
+                self.exchange_on(via, link, requests, asking, deadline)
             }),
         }
     }
@@ -186,9 +189,7 @@ impl Server {
         }
         let reply = self.exchange(Via::Pool, &[request], asking, deadline);
         let _ = end.try_recv();
-        let Reply { value, in_doubt } = reply?;
-        let value = value.into_iter().next().unwrap_or_default();
-        Ok(Reply { value, in_doubt })
+        reply?.into_only()
     }
 
     pub(super) fn exchange_pooled(
@@ -197,25 +198,29 @@ impl Server {
         requests: &[&Request],
         asking: bool,
         deadline: Instant,
-    ) -> Result<Reply<Vec<Value>>> {
-        self.exchange_on(link, requests, asking, deadline, self.pooling.fair_time)
+    ) -> Result<Replies> {
+        self.exchange_on(Via::Pool, link, requests, asking, deadline)
     }
 
     fn exchange_on(
         &self,
+        via: Via,
         link: &mut Link,
         requests: &[&Request],
         asking: bool,
         deadline: Instant,
-        fair_time: Duration,
-    ) -> Result<Reply<Vec<Value>>> {
+    ) -> Result<Replies> {
         let mut in_doubt = false;
         loop {
-            let (mut connection, age) = self
-                .take(link, deadline)
-                .map_err(|error| error.in_doubt(in_doubt))?;
-            let had_time = deadline - Instant::now() >= fair_time;
-            match converse(&mut connection, requests, asking, deadline) {
+            let taken = match via {
+                Via::Pool => self.take_pooled(link, deadline),
+                Via::Reserved => self.take(link, deadline),
+            };
+            let (mut connection, age) = taken.map_err(|error| error.in_doubt(in_doubt))?;
+            // A short lease leaves no time to find a second dead connection, so any timeout counts.
+            let had_time =
+                via == Via::Reserved || deadline - Instant::now() >= self.pooling.fair_time;
+            match converse(&mut connection, via, requests, asking, deadline) {
                 Ok((replies, acknowledged)) => {
                     let is_stale =
                         self.keep_if_useful(link, connection, age == Age::Used, &replies);
@@ -223,7 +228,7 @@ impl Server {
                         in_doubt |= !replies.iter().all(|it| matches!(it, Value::ServerError(_)));
                         continue;
                     }
-                    let value = self.void_unreplicated(requests, replies, acknowledged)?;
+                    let value = self.void_unreplicated(requests, replies, acknowledged);
                     return Ok(Reply { value, in_doubt });
                 }
                 Err(error) => {
@@ -285,36 +290,31 @@ impl Server {
         is_old
     }
 
+    /// Fails each request that needs more replicas than WAIT has counted.
     fn void_unreplicated(
         &self,
         requests: &[&Request],
         replies: Vec<Value>,
         acknowledged: Option<Value>,
-    ) -> Result<Vec<Value>> {
-        let wanted = replicas_wanted(requests);
-        let all_refused = replies
-            .iter()
-            .all(|reply| matches!(reply, Value::ServerError(_)));
+    ) -> Vec<Result<Value>> {
         // The write just before it worked, so the server is in no trouble that would pass.
         let name_wait = |error: Error| match failure::unexplained(&error) {
-            Some(_) if replies.contains(&Value::Int(1)) => {
-                error.within(ErrorKind::Unsupported, "replica_acks needs WAIT")
-            }
-            _ => error,
+            Some(_) => error.within(ErrorKind::Unsupported, "replica_acks needs WAIT"),
+            None => error,
         };
-        match acknowledged
-            .filter(|_| !all_refused)
-            .map(|reply| self.accept(reply).map_err(name_wait))
-            .transpose()?
-        {
-            None => Ok(replies),
-            Some(Value::Int(count)) if count >= wanted.into() => Ok(replies),
-            Some(Value::Int(count)) => Err(Error::unavailable(format!(
-                "{count} of the {wanted} required replicas of {} acknowledged in time",
-                self.address
-            ))),
-            Some(other) => Err(failure::unexpected(&other)),
-        }
+        let acknowledged = acknowledged.map(|reply| self.accept(reply).map_err(name_wait));
+        let judge = |(request, reply): (&&Request, Value)| match &acknowledged {
+            Some(count) if request.awaits_replicas(&reply) => match count.clone()? {
+                Value::Int(count) if count >= request.replicas.into() => Ok(reply),
+                Value::Int(count) => Err(Error::unavailable(format!(
+                    "{count} of the {} required replicas of {} acknowledged in time",
+                    request.replicas, self.address
+                ))),
+                other => Err(failure::unexpected(&other)),
+            },
+            _ => Ok(reply),
+        };
+        requests.iter().zip(replies).map(judge).collect()
     }
 
     /// A pooled link, and one that is open if any such is idle.
@@ -361,6 +361,25 @@ impl Server {
     /// The link's connection or else a new one.
     pub(super) fn take(&self, link: &mut Link, deadline: Instant) -> Result<(Connection, Age)> {
         (self.take_open(link)).map_or_else(|| Ok((self.dial(link, deadline)?, Age::New)), Ok)
+    }
+
+    /// Like [`take`](Self::take). If no connection can be opened, as when the process is out of sockets or
+    /// the server is full, it waits for one that another thread is using.
+    fn take_pooled(&self, link: &mut Link, deadline: Instant) -> Result<(Connection, Age)> {
+        let (mut connection, age) = self.take(link, deadline).or_else(|error| {
+            while Arc::strong_count(&self.open) > 1 && Instant::now() + TURN_POLL < deadline {
+                let idle = || self.commands.get()?.try_get();
+                let mut idle = Vec::from_iter(iter::from_fn(idle));
+                if let Some(open) = idle.iter_mut().find_map(|it| self.take_open(it)) {
+                    return Ok(open);
+                }
+                drop(idle);
+                thread::sleep(TURN_POLL);
+            }
+            Err(error)
+        })?;
+        (connection.counted).get_or_insert_with(|| Arc::clone(&self.open));
+        Ok((connection, age))
     }
 
     /// The link's connection, unless there is reason to think that it is dead.

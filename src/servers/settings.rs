@@ -106,7 +106,11 @@ impl Servers {
                 dialer(Role::Primary, credentials),
             )
         } else {
-            let dialer = dialer(Role::Data, credentials);
+            let role = match endpoint.topology {
+                Topology::Sharded => Role::Shard,
+                _ => Role::Data,
+            };
+            let dialer = dialer(role, credentials);
             (Arc::clone(&dialer), dialer)
         };
         let pooling = Arc::new(Pooling {

@@ -6,6 +6,7 @@ use std::task::Waker;
 use std::time::{Duration, Instant};
 
 use super::Claim;
+use crate::clock::Moment;
 
 /// How far past its deadline a timed call may run (invariant 5). It lets a request that was sent just
 /// in time be answered, and it is all the time that a request gets if it only tidies up.
@@ -164,7 +165,7 @@ pub struct Grant {
     pub(crate) token: u64,
     /// A moment no later than the one at which the store began to count `ttl`. `None` is the start
     /// of the call.
-    pub(crate) sent: Option<Instant>,
+    pub(crate) sent: Option<Moment>,
     /// It lasts only this long, until a renewal shows that the waiter is awake.
     pub(crate) provisional: Option<Duration>,
     /// It does not count until a renewal has reached the replicas.

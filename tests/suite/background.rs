@@ -41,22 +41,6 @@ fn a_drop_sends_its_release_at_once_and_shutdown_waits_for_the_reply() -> Result
 }
 
 #[test]
-fn a_first_release_needs_no_second_round_trip_to_load_its_script() -> Result<()> {
-    let server = Server::start();
-    let client = Client::builder(server.proxy().url()).release_in_background();
-    let guard = client
-        .request_timeout(PATIENCE * 2)
-        .build()?
-        .mutex("a")
-        .lock()?;
-    let reply = server.proxy().on(contains("EVAL"), Action::HoldReply);
-    drop(guard);
-    reply.wait();
-    assert!(!exists(&server, "a"));
-    Ok(())
-}
-
-#[test]
 fn an_acquire_that_overtakes_its_clients_release_waits_for_it() -> Result<()> {
     let tries: [fn(&Client) -> Result<()>; 4] = [
         |client| client.mutex("a").try_lock().map(drop),

@@ -279,6 +279,7 @@ fn a_thread_in_the_local_line_sleeps_until_it_is_called() -> Result<()> {
 }
 
 #[test]
+#[ignore = "slow: run scripts/test --all"]
 fn an_idle_crowd_sends_no_acquires_and_each_waiter_is_woken() -> Result<()> {
     for tracks in [true, false] {
         let server = Server::start();
@@ -317,6 +318,7 @@ fn an_idle_crowd_sends_no_acquires_and_each_waiter_is_woken() -> Result<()> {
 }
 
 #[test]
+#[ignore = "slow: run scripts/test --all"]
 fn a_waiter_in_a_crowd_gets_a_lock_that_never_looks_free() {
     type Visit = fn(&Client, Duration) -> Result<()>;
     fn linger<T>(_held: T) {
@@ -350,6 +352,7 @@ fn a_waiter_in_a_crowd_gets_a_lock_that_never_looks_free() {
 }
 
 #[test]
+#[ignore = "slow: run scripts/test --all"]
 fn a_waiter_with_no_ticket_sees_a_shared_lock_gain_room() -> Result<()> {
     for tracks in [true, false] {
         let server = Server::start();

@@ -11,6 +11,7 @@ use crate::support::table::{Flaw, Table};
 use crate::support::*;
 
 #[test]
+#[ignore = "slow: run scripts/test --all"]
 fn the_check_passes_a_sound_store_and_names_each_flaw() -> Result<()> {
     let flaws = [
         (Flaw::AnyoneReleases, "only the holder may release"),

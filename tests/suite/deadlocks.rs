@@ -27,6 +27,7 @@ fn knot(client: &Client, name: &str, change: impl Fn(Mutex) -> Mutex) -> [Task<R
 }
 
 #[test]
+#[ignore = "slow: run scripts/test --all"]
 fn a_cycle_of_ten_processes_on_a_cluster_ends_with_one_error() {
     let cluster = Deployment::start(Topology::Cluster);
     let client = Client::connect(cluster.url()).unwrap();
@@ -140,6 +141,7 @@ fn every_cycle_can_be_broken_and_the_acl_of_a_mutex_is_enough() -> Result<()> {
 }
 
 #[test]
+#[ignore = "slow: run scripts/test --all"]
 fn a_reader_with_no_ticket_is_behind_every_queued_writer() -> Result<()> {
     let server = Server::start();
     let (client, crowded) = (

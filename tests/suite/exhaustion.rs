@@ -65,9 +65,8 @@ fn locks_are_renewed_on_every_shard_though_threads_run_out_before_the_first_rene
         let shortage = forbid_threads();
         let guard = all.lease(SHORT).lock().unwrap();
         outlasts(&guard.watch(), SHORT * 3 / 2);
-        // A renewal may have borrowed a shard's only connection, and a release then needs another.
-        drop(shortage);
         guard.unlock().unwrap();
+        drop(shortage);
     });
 }
 
@@ -81,12 +80,27 @@ fn with_no_socket_to_be_had_locks_are_renewed_and_waited_for() {
         let guard = lock.lease(SHORT).lock().unwrap();
         let waiter = waiter(&other).blocked();
         outlasts(&guard.watch(), SHORT * 3 / 2);
-        // If a renewal has borrowed the only connection, the release is retried.
-        drop(guard);
+        guard.unlock().unwrap();
         waiter.join().unwrap();
         limit(libc::RLIMIT_NOFILE, u64::MAX);
         fails(refused, Unavailable, "Too many open files");
     });
+}
+
+#[test]
+fn a_call_that_can_open_no_connection_waits_for_the_one_that_a_renewal_has_borrowed() -> Result<()>
+{
+    let server = Server::start();
+    let client = proxied(&server, |builder| builder.request_timeout(PATIENCE));
+    server.proxy().refuse();
+    let renewal = server.proxy().on(wire::renew, Action::HoldReply);
+    let _held = client.mutex("a").lease(SHORT * 3).lock()?;
+    renewal.wait();
+    let other = client.mutex("b");
+    let attempt = task(move || other.try_lock()?.unlock());
+    attempt.stays_blocked_for(ms(300));
+    renewal.release();
+    attempt.join()
 }
 
 /// The URL of a server that answers with `start`, and then with `filler` for ever.
@@ -172,6 +186,7 @@ fn a_huge_name_or_multi_lock_is_refused_before_it_is_copied() {
 }
 
 #[test]
+#[ignore = "slow: run scripts/test --all"]
 fn the_largest_result_is_sent_once_and_read_back_with_no_copy() {
     alone(|| {
         const SIZE: usize = 256 << 20;

@@ -76,7 +76,7 @@ fn a_key_of_the_wrong_type_is_named_and_left_alone() {
             "wrong type",
         );
     }
-    assert_eq!(server.keys(), ["list", "zset"]);
+    assert_eq!(lock_keys(&server), ["list", "zset"]);
 }
 
 #[cfg(not(feature = "tls"))]

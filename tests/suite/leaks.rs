@@ -4,6 +4,7 @@ use crate::support::process::alone;
 use crate::support::*;
 
 #[test]
+#[ignore = "slow: run scripts/test --all"]
 fn a_hundred_thousand_names_leave_memory_flat_and_keys_bounded() {
     alone(|| {
         let server = Server::start();

@@ -9,6 +9,7 @@ use crate::support::process::alone;
 use crate::support::*;
 
 #[test]
+#[ignore = "slow: run scripts/test --all"]
 fn a_short_wait_is_never_shown_and_a_long_one_leaves_one_note_for_all_its_holds() -> Result<()> {
     let server = Server::start();
     let (_rival, client) = (rival(&direct(&server).mutex("a")), proxied(&server, usual));
@@ -37,6 +38,7 @@ fn a_short_wait_is_never_shown_and_a_long_one_leaves_one_note_for_all_its_holds(
 }
 
 #[test]
+#[ignore = "slow: run scripts/test --all"]
 fn a_crowd_of_long_waits_costs_under_a_command_a_second_each() {
     const CROWD: usize = 800;
     let (server, cancel) = (Server::start(), Cancel::new());

@@ -332,3 +332,38 @@ fn a_wait_that_runs_out_is_busy_even_if_its_last_request_is_not_answered() {
     assert_eq!(kind(lock.try_lock_for(BRIEF)), Busy);
     leaving.wait();
 }
+
+#[test]
+fn a_late_forget_spares_the_record_of_the_next_thread_in_line() -> Result<()> {
+    use std::io::{Read, Write};
+
+    let server = Server::start();
+    let client = proxied(&server, |builder| {
+        builder.turn(secs(1)).request_timeout(PATIENCE)
+    });
+    let once = client.once("k", secs(600));
+    once.forget()?;
+    let (keep, kept) = crossbeam_channel::unbounded();
+    let is_forget =
+        move |it: &[u8]| fixture::contains("record:")(it) && keep.send(it.to_vec()).is_ok();
+    let forget = server.proxy().on(is_forget, Action::HoldReply);
+    let (first, next, late) = (once.clone(), once.clone(), kept);
+    let forgetting = task(move || first.forget());
+    forget.wait();
+    // A third thread keeps the grant, if it is passed on, until the copy has landed.
+    let running = task(move || next.run(|_| Ok::<_, Error>("newer")).map(drop)).blocked();
+    let (lock, port) = (client.mutex("leasehold:once:k"), server.port());
+    let landing = task(move || {
+        lock.lock()?.run(|_| {
+            let mut stream = std::net::TcpStream::connect(("127.0.0.1", port)).unwrap();
+            stream.write_all(&late.recv().unwrap()).unwrap();
+            stream.read_exact(&mut [0]).unwrap();
+            Result::Ok(())
+        })
+    });
+    let landing = landing.blocked();
+    forget.release();
+    forgetting.join().and(running.join()).and(landing.join())?;
+    assert_eq!(once.peek()?.as_deref(), Some(&b"newer"[..]));
+    Ok(())
+}

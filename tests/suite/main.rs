@@ -11,11 +11,14 @@ mod elections;
 mod examples;
 #[cfg(target_os = "linux")]
 mod exhaustion;
+mod exit;
 #[cfg(feature = "async")]
 mod futures;
+mod helper_keys;
 mod input;
 mod interruption;
 mod leaks;
+mod listing;
 #[cfg(feature = "macros")]
 mod locked;
 mod long_waits;
@@ -31,6 +34,8 @@ mod reporting;
 mod restrictions;
 mod schedules;
 mod servers;
+#[cfg(target_os = "linux")]
+mod sleep;
 mod stored;
 mod support;
 mod topology;

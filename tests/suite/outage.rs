@@ -237,7 +237,7 @@ fn renewal_finds_the_one_open_connection_beneath_an_empty_link() -> Result<()> {
     });
     let guard = client.mutex("a").lease(SHORT * 2).lock()?;
     drop(answer);
-    overlap.join().join().unwrap_err();
+    assert!(!overlap.join().join()?);
     outlasts(&guard.watch(), SHORT * 2);
     Ok(())
 }

@@ -1,5 +1,6 @@
 //! Renewal goes on exactly as long as the guard does.
 
+use crossbeam_channel::{Receiver, Sender, unbounded};
 use leasehold::Credentials;
 
 use crate::support::*;
@@ -170,5 +171,68 @@ fn a_renewal_connection_that_was_closed_before_its_first_use_fails_no_renewal() 
         SHORT * 2,
     );
     assert_eq!(client.stats().renewals_failed, 0);
+    Ok(())
+}
+
+#[test]
+fn a_script_that_the_server_lacks_costs_a_renewal_none_of_its_time() -> Result<()> {
+    let server = Server::start();
+    let client = proxied(&server, |builder| builder.request_timeout(secs(3)));
+    let guard = client.mutex("a").lease(secs(600)).lock()?;
+    eventually("the key to be watched", || server.calls("getrange") > 0);
+    server.query::<()>(&["SCRIPT", "FLUSH"]);
+    let request = server.proxy().on(wire::renew, Action::HoldRequest);
+    // The notice of this brings the renewal forward.
+    server.query::<()>(&["DEL", "a"]);
+    request.wait();
+    server.proxy().delay(Direction::Replies, ms(1600));
+    request.release();
+    await_end(&guard.watch());
+    assert_eq!(client.stats().renewals_failed, 0);
+    Ok(())
+}
+
+#[test]
+fn a_lease_that_is_nearly_over_does_not_shorten_the_time_of_others_in_its_batch() -> Result<()> {
+    use leasehold::store::{Acquire, Grant, Release, Renew, Store};
+
+    /// Tells the names and the time of each batch, and answers it when told to.
+    struct Slow(Sender<(Vec<String>, Duration)>, Receiver<()>);
+    impl Store for Slow {
+        fn acquire(&self, _: &Acquire<'_>) -> Result<Option<Grant>> {
+            Ok(Some(Grant::new(1)))
+        }
+        fn renew(&self, _: &Renew<'_>) -> Result<bool> {
+            Ok(true)
+        }
+        fn release(&self, _: &Release<'_>) -> Result<bool> {
+            Ok(true)
+        }
+        fn renew_batch(&self, batch: &[Renew<'_>]) -> Vec<Result<bool>> {
+            let names = batch.iter().map(|it| it.claim.key().into()).collect();
+            if let Some(first) = batch.first() {
+                let _ = self.0.send((names, first.deadline - Instant::now()));
+                let _ = self.1.recv();
+            }
+            batch.iter().map(|_| Ok(true)).collect()
+        }
+    }
+    let ((tell, batches), (answer, answers)) = (unbounded(), unbounded());
+    let client = ClientBuilder::with_store(Slow(tell, answers))
+        .request_timeout(PATIENCE)
+        .build()?;
+    let _first = client.mutex("first").lease(SHORT).lock()?;
+    batches.recv_timeout(PATIENCE).unwrap();
+    // Both come due while the first batch is out. A lock that a thread waits for is renewed early.
+    let long = client.mutex("long").lease(secs(600));
+    let (_long, _waiter) = (long.lock()?, waiter(&long).blocked());
+    let short = client.mutex("short").lease(secs(6)).lock()?;
+    eventually("both to be due", || short.remaining() < secs(3));
+    drop(answer);
+    let (names, time) = batches.recv_timeout(PATIENCE).unwrap();
+    assert!(
+        names.len() >= 2 && time > PATIENCE / 2,
+        "{names:?} had {time:?}"
+    );
     Ok(())
 }

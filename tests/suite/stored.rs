@@ -45,7 +45,11 @@ fn the_lock_is_a_readable_string_at_prefix_and_name() -> Result<()> {
     let guard = client.mutex("orders:42").lock()?;
     assert_eq!(
         server.keys(),
-        ["app:leasehold:{10266}:token", "app:orders:42"]
+        [
+            "app:leasehold:{10266}:token",
+            "app:leasehold:{shards}:list",
+            "app:orders:42"
+        ]
     );
     let value: String = server.query(&["GET", "app:orders:42"]);
     assert!(value.starts_with("leasehold/1 id="), "{value}");

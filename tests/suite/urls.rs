@@ -72,6 +72,31 @@ fn a_plus_in_a_password_is_a_space_or_a_plus() -> Result<()> {
 }
 
 #[test]
+fn a_lone_word_is_sent_as_a_user_only_once_it_has_failed_as_a_password() -> Result<()> {
+    let server = start("s3cret");
+    let url = |word| format!("redis://{word}@127.0.0.1:{}", server.proxy().port());
+    let has_logged = |word| {
+        format!(
+            "{:?}",
+            server.query::<fixture::redis::Value>(&["ACL", "LOG"])
+        )
+        .contains(word)
+    };
+    let full = fixture::Rule::refuse("AUTH", "ERR max number of clients reached");
+    server.proxy().add(full.times(1));
+    Client::builder(url("s3cret"))
+        .lazy()
+        .build()?
+        .mutex("a")
+        .lock()?
+        .unlock()?;
+    assert!(!has_logged("s3cret"));
+
+    server.query::<()>(&["ACL", "SETUSER", "app", "on", "nopass", "~*", "+@all"]);
+    connect(&url("app"))?.mutex("a").lock()?.unlock()
+}
+
+#[test]
 fn sentinel_urls_of_each_client_log_in() -> Result<()> {
     let setup = Setup {
         password: Some("data".into()),

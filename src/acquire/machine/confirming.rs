@@ -4,7 +4,8 @@ use std::time::{Duration, Instant};
 
 use super::{Acquisition, Attempt, Next};
 use crate::acquire::line::Place;
-use crate::held::{LocalPlace, trusted};
+use crate::clock::{Moment, trusted};
+use crate::held::LocalPlace;
 use crate::store::{Claim, Grant, Renew};
 use crate::{Error, Result};
 
@@ -13,8 +14,10 @@ const COMFORTABLE: Duration = Duration::from_secs(1);
 
 impl Acquisition {
     pub(super) fn confirm(&mut self, attempt: Attempt, mut grant: Grant) -> Result<Next> {
-        let Attempt { claim, asked, .. } = attempt;
-        let sent = match self.establish(&claim, &mut grant, asked) {
+        let Attempt {
+            claim, asked, sent, ..
+        } = attempt;
+        let sent = match self.establish(&claim, &mut grant, sent) {
             Ok(sent) => sent,
             Err(error) => {
                 let releaser = &self.target.engine.core.releaser;
@@ -34,7 +37,7 @@ impl Acquisition {
     }
 
     /// Renews a grant that is not fit to use as it is. Returns the moment that its lease counts from.
-    fn establish(&self, claim: &Claim, grant: &mut Grant, asked: Instant) -> Result<Instant> {
+    fn establish(&self, claim: &Claim, grant: &mut Grant, asked: Moment) -> Result<Moment> {
         let terms = self.target.terms;
         let (lease, given) = (
             terms.lease_after(Duration::ZERO),
@@ -47,7 +50,7 @@ impl Acquisition {
             return Ok(sent);
         }
 
-        let renewed = Instant::now();
+        let renewed = Moment::now();
         let renew = Renew::new(claim, terms.first_ttl(), self.wait.request_deadline());
         let still_ours = self.target.engine.core.store.renew(&renew)?;
         // If the key could have lapsed and come back, by a stray copy of our acquire or a waiter's

@@ -19,6 +19,7 @@ use super::outage::{Outage, Unconfirmed};
 use super::target::Target;
 use super::wait::{Interrupts, Wait};
 use crate::backoff::Backoff;
+use crate::clock::Moment;
 use crate::held::{Active, Earlier, Ending, Hold, Parting, Tenure, View};
 use crate::long_waits::{LONG, Nature};
 use crate::observe::EventKind;
@@ -81,6 +82,8 @@ struct Attempt {
     behind: Option<Earlier>,
     /// When its latest request began.
     asked: Instant,
+    /// The same, on the clock that a lease is counted on.
+    sent: Moment,
 }
 
 /// What a state leads to.
@@ -290,12 +293,13 @@ impl Acquisition {
             waits,
             behind,
             asked: Instant::now(),
+            sent: Moment::now(),
         })))
     }
 
     /// `has_waited` says that an earlier request has put the claim in the store's line.
     fn ask(&mut self, mut attempt: Attempt, has_waited: bool) -> Result<Next> {
-        attempt.asked = Instant::now();
+        (attempt.asked, attempt.sent) = (Instant::now(), Moment::now());
         let (ttl, deadline) = (self.target.terms.first_ttl(), self.wait.request_deadline());
         let answer = attempt.waiter.ask(&Acquire {
             waker: (attempt.waits && !self.wait.is_over()).then_some(&self.waker),

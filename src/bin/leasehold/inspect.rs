@@ -5,6 +5,7 @@ use leasehold::{Client, ErrorKind, Format, Holder, Mode, Result};
 
 use crate::args::Output;
 use crate::exit::{self, Failure, print};
+use crate::progress::Progress;
 use crate::report::Report;
 use crate::text::escape;
 
@@ -46,7 +47,8 @@ pub fn status(
 }
 
 pub fn list(client: &Client, prefix: &str, output: &Output) -> Result<u8, Failure> {
-    let holders = client.list(prefix)?;
+    let mut progress = Progress::new();
+    let holders = diagnostics::list(client, prefix, move |keys| progress.add(keys))?;
     let mut names = Vec::from_iter(holders.iter().map(Holder::name));
     names.dedup();
     let report = Report {

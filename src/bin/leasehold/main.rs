@@ -10,6 +10,7 @@ mod exit;
 mod inspect;
 #[cfg(unix)]
 mod limits;
+mod progress;
 mod records;
 mod report;
 #[cfg(unix)]

@@ -3,10 +3,9 @@
 use std::io::{self, IsTerminal};
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Command, ExitStatus};
-use std::thread;
 use std::time::{Duration, Instant};
 
-use crossbeam_channel::select;
+use crossbeam_channel::{Receiver, select};
 use leasehold::Held;
 use nix::libc::{self, c_int};
 use nix::sys::signal::Signal::{SIGCONT, SIGKILL};
@@ -39,7 +38,7 @@ pub fn supervise(
     }
     let ended = guard.watch().ended();
     let mut watchdog = Watchdog::start()?;
-    let allowance = || guard.remaining().saturating_sub(limits.spare / 2);
+    let allowance = || allowance(guard, limits);
     watchdog.allow(allowance);
     let group = match spawn((job, period), guard, &watchdog) {
         Ok(group) => group,
@@ -51,10 +50,10 @@ pub fn supervise(
 
     let mut wants_terminal = io::stdin().is_terminal() && io::stdout().is_terminal();
     let (terminal, mut told_to_end) = (Terminal::open(group), None::<Instant>);
-    let finish = |watchdog: &Watchdog, told_to_end: Option<Instant>| {
+    let finish = |watchdog: &mut Watchdog, told_to_end: Option<Instant>| {
         // With --kill-after, the grace began at the first request to end.
         let since = job.kill_after.and(told_to_end).unwrap_or_else(Instant::now);
-        finish(group, since, limits, guard, || watchdog.allow(allowance))
+        finish((group, watchdog), since, limits, guard, &signals)
     };
     let (code, why) = 'running: loop {
         let Some(may_run) =
@@ -96,15 +95,11 @@ pub fn supervise(
         for (pid, status) in children::reap() {
             match status.stopped_signal() {
                 _ if pid != group && pid != watchdog.pid => {}
-                Some(_) if pid == watchdog.pid => drop(killpg(pid, SIGCONT)),
-                None if pid == watchdog.pid => match Watchdog::start() {
-                    Ok(next) => {
-                        watchdog = next;
-                        watchdog.allow(allowance);
-                        watchdog.adopt(group);
+                _ if pid == watchdog.pid => {
+                    if let Err(cause) = watchdog.revive(status, group, allowance) {
+                        break 'running (exit::SYSTEM, cause.to_string());
                     }
-                    Err(cause) => break 'running (exit::SYSTEM, cause.to_string()),
-                },
+                }
                 // The shell would never get its terminal back from a command stopped by Ctrl-Z.
                 Some(libc::SIGTSTP) => drop(killpg(group, SIGCONT)),
                 Some(signal) => wants_terminal |= matches!(signal, libc::SIGTTIN | libc::SIGTTOU),
@@ -112,7 +107,7 @@ pub fn supervise(
                     let code = exit_code(status);
                     // A wrapper shell dies at once, while its children may still be finishing.
                     if told_to_end.is_some() || code > 128 {
-                        finish(&watchdog, told_to_end);
+                        finish(&mut watchdog, told_to_end);
                     }
                     watchdog.dismiss();
                     return Ok(code);
@@ -121,11 +116,16 @@ pub fn supervise(
         }
     };
     send(group, libc::SIGTERM);
-    finish(&watchdog, told_to_end);
+    finish(&mut watchdog, told_to_end);
     let _ = waitpid(group, None);
     watchdog.dismiss();
     let message = format!("{why}, so the command was stopped");
     Err(Failure::new(code, message))
+}
+
+/// How long the watchdog lets the group live if it hears nothing more.
+fn allowance(guard: &dyn Held, limits: &Limits) -> Duration {
+    guard.remaining().saturating_sub(limits.spare / 2)
 }
 
 fn why_lost(guard: &dyn Held, job: &Job) -> String {
@@ -148,22 +148,38 @@ fn send(group: Pid, signal: c_int) {
 }
 
 /// Waits for the group to end, and kills what is left of it when the grace that began at `since` is over.
-fn finish(group: Pid, since: Instant, limits: &Limits, guard: &dyn Held, allow: impl Fn()) {
+/// Signals are still forwarded meanwhile.
+fn finish(
+    (group, watchdog): (Pid, &mut Watchdog),
+    since: Instant,
+    limits: &Limits,
+    guard: &dyn Held,
+    signals: &Receiver<c_int>,
+) {
     let mut grace = limits.grace;
     while killpg(group, None).is_ok() {
         if guard.remaining() < limits.margin() {
             grace = grace.min(since.elapsed() + limits.last_grace);
         } else {
-            allow();
+            watchdog.allow(|| allowance(guard, limits));
         }
         let left = grace.saturating_sub(since.elapsed());
         if left.is_zero() {
             let _ = killpg(group, SIGKILL);
             return;
         }
-        thread::sleep(POLL.min(left));
-        // A zombie still counts as a member.
-        children::reap().for_each(drop);
+        if let Ok(signal) = signals.recv_timeout(POLL.min(left))
+            && signal != libc::SIGCHLD
+        {
+            send(group, signal);
+        }
+        // A zombie still counts as a member, so every child is reaped.
+        for (pid, status) in children::reap() {
+            let allowed = || allowance(guard, limits).max(left.min(limits.last_grace));
+            if pid == watchdog.pid && watchdog.revive(status, group, allowed).is_err() {
+                grace = Duration::ZERO;
+            }
+        }
     }
 }
 

@@ -4,19 +4,21 @@
 //! It is a fork with no exec, so it needs no file that an upgrade could replace. Its parent has
 //! threads, so it must neither allocate nor take a lock. It keeps its parent's signals blocked.
 //!
-//! Its input is 64-bit numbers: minus the id of the group, or else the microsecond of the monotonic
-//! clock until which the group may live.
+//! Its input is 64-bit numbers: minus the id of the group, or else the microsecond until which the
+//! group may live, on the clock that leases are counted on.
 
 use std::io::{self, PipeReader, PipeWriter, Read, Write};
 use std::os::fd::{AsFd, AsRawFd};
+use std::os::unix::process::ExitStatusExt;
+use std::process::ExitStatus;
 use std::sync::Arc;
 use std::time::Duration;
 
+use leasehold::diagnostics::{LONGEST_SLEEP, now};
 use nix::libc;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::signal::{Signal, killpg};
 use nix::sys::wait::{WaitPidFlag, waitpid};
-use nix::time::ClockId;
 use nix::unistd::{ForkResult, Pid, fork, setpgid};
 
 /// No command leads group 1, and a kill of it would reach every process.
@@ -25,13 +27,6 @@ const NO_GROUP: Pid = Pid::from_raw(1);
 pub struct Watchdog {
     pub pid: Pid,
     input: Arc<PipeWriter>,
-}
-
-fn now() -> Duration {
-    ClockId::CLOCK_MONOTONIC
-        .now()
-        .expect("every Unix has this clock")
-        .into()
 }
 
 fn name_group(mut input: &PipeWriter, group: Pid) -> io::Result<()> {
@@ -72,8 +67,24 @@ impl Watchdog {
         move || name_group(&input, Pid::this())
     }
 
-    /// Has it watch a group that is already running. Call [`allow`](Self::allow) first.
-    pub fn adopt(&self, group: Pid) {
+    /// Continues it if `status` says that it has stopped, and replaces it if it has ended.
+    pub fn revive(
+        &mut self,
+        status: ExitStatus,
+        group: Pid,
+        allowed: impl FnOnce() -> Duration,
+    ) -> io::Result<()> {
+        if status.stopped_signal().is_some() {
+            let _ = killpg(self.pid, Signal::SIGCONT);
+        } else {
+            *self = Self::start()?;
+            self.allow(allowed);
+            self.adopt(group);
+        }
+        Ok(())
+    }
+
+    fn adopt(&self, group: Pid) {
         // A failure means that it has ended, which SIGCHLD reports.
         let _ = name_group(&self.input, group);
     }
@@ -98,7 +109,8 @@ fn serve(mut orders: &PipeReader) {
     loop {
         let timeout = match group {
             NO_GROUP => PollTimeout::NONE,
-            _ => (until.saturating_sub(now()).try_into()).unwrap_or(PollTimeout::MAX),
+            _ => (until.saturating_sub(now()).min(LONGEST_SLEEP).try_into())
+                .unwrap_or(PollTimeout::MAX),
         };
         match poll(
             &mut [PollFd::new(orders.as_fd(), PollFlags::POLLIN)],

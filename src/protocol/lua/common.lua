@@ -6,6 +6,7 @@
 local LINE_TTL = 3000       -- ms that a mark or signal outlives its last refresh
 local TOMBSTONE_TTL = 10000 -- ms for which a late acquire of an abandoned claim is refused
 local COUNTER_TTL = '3600000'
+local ABSURD = 1e11         -- ms. No client stores a time that is three years ahead
 
 -- Lua's own number formatting keeps only 14 digits.
 local function digits(number)
@@ -22,10 +23,19 @@ local function millis(micros)
   return math.floor(micros / 1000)
 end
 
+-- The last token given, or nothing if the counter holds what no client could have stored.
+local function last_token(counter)
+  local last = tonumber(redis.call('GET', counter) or 0)
+  return last and last >= 0 and last < 2 ^ 53 - 1 and math.floor(last)
+end
+
 -- Invariant 3: the token is max(now, last + 1). A bare number says that it is the clock itself.
 local function next_token(counter, micros)
-  local now = tonumber(micros)
-  local token = math.max(now, math.floor(tonumber(redis.call('GET', counter)) or 0) + 1)
+  local now, last = tonumber(micros), last_token(counter)
+  if not last then
+    return {'damaged', counter}
+  end
+  local token = math.max(now, last + 1)
   redis.call('SET', counter, digits(token), 'PX', COUNTER_TTL)
   return token == now and token or {'ahead', token}
 end

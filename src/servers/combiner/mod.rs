@@ -222,7 +222,7 @@ impl Server {
         let mut outcome = outcome.map(|it| (it.value.into_iter(), it.in_doubt));
         let mut next = || match &mut outcome {
             Ok((values, in_doubt)) => Ok(Reply {
-                value: values.next().unwrap_or_default(),
+                value: values.next().transpose()?.unwrap_or_default(),
                 in_doubt: *in_doubt,
             }),
             Err(error) => Err(error.clone()),

@@ -192,8 +192,9 @@ fn credentials(
         (Some(password), _) => Some(with(&password)),
         (None, Some(value)) if value.decoded == value.with_plus => Some(with(&value.decoded)),
         (None, Some(value)) => Some(with(&value.decoded).or_else(with(&value.with_plus))),
-        // To most clients a lone word is a user. To Lettuce it is a password.
-        (None, None) if is_lone_word => Some(with("").or_else(Credentials::password(name))),
+        // To most clients a lone word is a user. To Lettuce it is a password, and that reading goes
+        // first, since a server logs the name of a user that it refuses.
+        (None, None) if is_lone_word => Some(Credentials::password(name).or_else(with(""))),
         (None, None) => user.is_some().then(|| with("")),
     })
 }

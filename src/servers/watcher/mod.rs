@@ -22,8 +22,8 @@ use super::abilities::Ability;
 use super::dial::Dials;
 use super::parked::Seat;
 use super::pool::PooledLink;
-use super::request::Request;
-use super::server::{Server, Via};
+use super::request::{Request, Via};
+use super::server::Server;
 use crate::backoff::jitter;
 use crate::threads;
 
@@ -207,9 +207,8 @@ impl Watcher {
             let deadline = Instant::now() + server.pooling.timeout;
             let replies = match &tracker {
                 Some(tracker) => tracker.exchange(&requests, deadline),
-                None => {
-                    (server.exchange(Via::Pool, &requests, false, deadline).ok()).map(|it| it.value)
-                }
+                None => (server.exchange(Via::Pool, &requests, false, deadline).ok())
+                    .and_then(|it| it.value.into_iter().map(Result::ok).collect()),
             };
             let mut state = self.state.lock();
             let wakers = match (replies, tracker) {

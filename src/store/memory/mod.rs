@@ -15,6 +15,7 @@ use super::board::Board;
 use super::ledger::Ledger;
 use super::waiter::Backend;
 use super::{Acquire, Claim, Grant, Mode, Name, Release, Renew, Store};
+use crate::clock::Moment;
 use crate::{Error, Holder, Result};
 
 const RIVAL_LEASE: Duration = Duration::from_secs(365 * 24 * 3600);
@@ -73,7 +74,7 @@ impl State {
             .as_micros() as u64;
         self.last_token = clock.max(self.last_token + 1);
         Grant {
-            sent: Some(since),
+            sent: Some(Moment::now() - since.elapsed()),
             token_is_clock: self.last_token == clock,
             in_doubt: false,
             ..Grant::new(self.last_token)

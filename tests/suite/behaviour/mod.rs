@@ -30,7 +30,7 @@ macro_rules! behaviours {
             behaviours!(@on sentinel, Real(Topology::Sentinel));
             behaviours!(@on cluster, Real(Topology::Cluster));
             behaviours!(@on shards, Real(Topology::Shards));
-            behaviours!(@on lua_5_4, Lua54);
+            behaviours!(@on lua_5_4, Lua54, ignore = "slow: run scripts/test --all");
             behaviours!(@on twemproxy, Real(Topology::Twemproxy), ignore = "needs twemproxy: run scripts/test --all");
             behaviours!(@on kvrocks, Real(Topology::Kvrocks), ignore = "needs Kvrocks: run scripts/test --all");
         }

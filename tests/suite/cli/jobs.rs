@@ -79,6 +79,7 @@ fn max_hold_stops_the_command_while_it_still_has_the_lock() {
 }
 
 #[test]
+#[ignore = "slow: run scripts/test --all"]
 fn kill_after_zero_spares_a_command_while_run_is_briefly_paused() {
     let (server, flags) = (Server::start(), ["--lease", "12s", "--kill-after", "0"]);
     let script = "echo ready; sleep 11; echo pause; sleep 2; echo resume; sleep 1";
@@ -111,4 +112,19 @@ fn kill_after_follows_a_signal_but_never_outlasts_a_lost_lease() {
     let child = running(&server, &["--lease", "4s", "--kill-after", "1h"], STUBBORN);
     server.kill();
     within(secs(4) + SLACK, || await_all_gone(&child));
+}
+
+#[test]
+fn signals_are_forwarded_during_the_grace() {
+    let server = Server::start();
+    // The wrapper ends at the first signal, and its child is then in the grace.
+    let script = r#"sh -c 'trap "" TERM; trap "echo heard; exit" USR1; echo ready
+                    while kill -0 $PPID; do sleep 0.05; done 2>&-; echo orphaned
+                    while :; do sleep 0.05; done' & wait"#;
+    let child = running(&server, &["--lease", "10m", "--kill-after", "2m"], script);
+    signal(&child, libc::SIGTERM);
+    child.expect_line("orphaned");
+    signal(&child, libc::SIGUSR1);
+    child.expect_line("heard");
+    assert_eq!(child.wait().code(), Some(128 + libc::SIGTERM));
 }

@@ -112,6 +112,7 @@ fn a_taken_lock_stops_the_command_with_sigterm() {
 }
 
 #[test]
+#[ignore = "slow: run scripts/test --all"]
 fn a_cut_off_command_is_dead_before_its_lease_ends() {
     let server = Server::start();
     let child = running(&server.proxy().url(), "6", STUBBORN);

@@ -96,3 +96,15 @@ fn a_command_with_redirected_input_can_still_prompt() {
     session.press("secret\n");
     session.shows("got secret");
 }
+
+#[test]
+fn a_long_listing_shows_its_progress() {
+    let server = Server::start();
+    server.query::<()>(&["SET", "other", "key"]);
+    server.proxy().delay(Direction::Replies, ms(300));
+    let script = format!(
+        r#""$0" list --url {} --request-timeout 30s"#,
+        server.proxy().url()
+    );
+    Session::start(&server, &script).shows("scanning: 1 keys so far");
+}

@@ -120,6 +120,7 @@ fn a_seat_that_comes_free_passes_a_future_that_has_no_thread_for_it() -> Result<
 }
 
 #[test]
+#[ignore = "slow: run scripts/test --all"]
 fn long_lines_of_futures_all_fail_soon_after_their_server_hangs() -> Result<()> {
     let server = Server::start();
     let client = Client::builder(server.url())
@@ -216,4 +217,21 @@ fn a_try_whose_grants_are_all_lost_before_its_polls_comes_to_an_end() {
         });
     }
     fails(block_on(future), Lost, "not polled in time");
+}
+
+#[test]
+fn a_removed_key_is_a_loss_however_late_the_release_is_answered() -> Result<()> {
+    let server = Server::start();
+    let client = proxied(&server, |builder| builder.request_timeout(PATIENCE));
+    let lease = block_on(client.mutex("a").fixed_lease(SHORT).lock_async())?;
+    let (end, reply) = (
+        Instant::now() + SHORT,
+        server.proxy().on(wire::release, Action::HoldReply),
+    );
+    server.query::<()>(&["DEL", "a"]);
+    let released = lease.release_async();
+    eventually("the lease to be over", || Instant::now() > end);
+    reply.release();
+    assert_eq!(kind(block_on(released)), Lost);
+    Ok(())
 }

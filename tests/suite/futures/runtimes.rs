@@ -94,6 +94,7 @@ fn tasks_that_time_out_at_any_moment_never_overlap_and_leave_nothing() {
 
 #[cfg(target_os = "linux")]
 #[test]
+#[ignore = "slow: run scripts/test --all"]
 fn ten_thousand_waiting_tasks_need_few_threads() {
     process::alone(|| {
         let (server, [runtime, _]) = (Server::start(), runtimes());

@@ -18,6 +18,7 @@ fn refusals(command: &str) -> [Rule; 3] {
 }
 
 #[test]
+#[ignore = "slow: run scripts/test --all"]
 fn a_refusal_in_any_words_is_said_once_and_causes_no_storm() {
     alone(|| {
         let logs = Logs::capture();

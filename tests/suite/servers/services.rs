@@ -66,6 +66,7 @@ fn check(service: Service) -> Result<()> {
 }
 
 #[test]
+#[ignore = "slow: run scripts/test --all"]
 fn each_service_works_or_names_what_it_lacks() {
     for service in Service::ALL {
         println!("{service:?}");

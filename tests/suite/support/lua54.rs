@@ -168,6 +168,9 @@ fn encode(value: &Value) -> Vec<u8> {
                 .chain(items.iter().flat_map(encode))
                 .collect()
         }
+        Value::ServerError(error) => {
+            format!("-{} {}\r\n", error.code(), error.details().unwrap_or("")).into()
+        }
         other => panic!("the client asked for a reply like {other:?}"),
     }
 }

@@ -9,7 +9,13 @@ const INSIDE: &str = "LEASEHOLD_TEST_PROCESS";
 pub fn this_binary(test: &str) -> Command {
     let mut command = Command::new(env::current_exe().unwrap());
     command
-        .args(["--exact", test, "--nocapture", "--quiet"])
+        .args([
+            "--exact",
+            test,
+            "--include-ignored",
+            "--nocapture",
+            "--quiet",
+        ])
         .env(INSIDE, "1");
     command
 }

@@ -110,3 +110,18 @@ fn a_migration_to_a_hung_node_delays_no_other_renewal() -> Result<()> {
     migration.target().thaw();
     Ok(())
 }
+
+#[test]
+fn a_sharded_url_that_names_a_clusters_nodes_lists_nothing() {
+    let cluster = steady();
+    let nodes = cluster.primaries().into_iter();
+    let nodes = Vec::from_iter(nodes.map(|node| format!("127.0.0.1:{}", node.port())));
+    let builder = Client::builder(format!("redis-sharded://{}", nodes.join(","))).lazy();
+    for may_read_info in ["+info", "-info"] {
+        let rules = [documented_acl(), vec![may_read_info]].concat();
+        (cluster.servers().iter()).for_each(|server| add_user(server, &rules));
+        let client = as_user(builder.clone()).build().unwrap();
+        fails(client.list(""), Invalid, "cluster node");
+        fails(client.mutex("a").try_lock(), Invalid, "cluster node");
+    }
+}

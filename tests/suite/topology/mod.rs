@@ -3,7 +3,9 @@
 mod cluster;
 mod failover;
 mod nat;
+mod replicas;
 mod sentinel;
+mod shard_lists;
 mod shards;
 #[cfg(feature = "tls")]
 mod tls;

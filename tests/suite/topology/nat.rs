@@ -6,6 +6,7 @@ use crate::restrictions::use_everything;
 use crate::support::*;
 
 #[test]
+#[ignore = "slow: run scripts/test --all"]
 fn an_address_map_leads_to_every_node_and_through_a_failover() -> Result<()> {
     for topology in [Topology::Sentinel, Topology::Cluster] {
         let deployment = Deployment::launch(topology, &Setup::behind_nat());

@@ -8,6 +8,7 @@ use crate::restrictions::use_everything;
 use crate::support::*;
 
 #[test]
+#[ignore = "slow: run scripts/test --all"]
 fn client_certificates_work_on_every_topology() -> Result<()> {
     let certificates = fixture::Tls::generate().require_client_certificate();
     let anonymous = Tls::new().ca(certificates.ca_pem());

@@ -7,7 +7,8 @@
 --       race     like check, but takes a free lock, as foreign waiters would get there first
 --       poll     will try again later
 --       overdue  like poll, has waited long, and is back within the window
--- Reply token, {'ahead', token}, {'gone'}, {'clash'} if the key is of another type, or
+-- Reply token, {'ahead', token}, {'gone'}, {'clash'} if the key is of another type,
+--       {'damaged', helper key} if that key's value makes no sense, or
 --       {'busy', ms until worth a look, is the holder foreign, text that changes with the holder,
 --        is no other waiter known to be blocked}
 
@@ -50,10 +51,13 @@ end
 
 local marks = redis.call('HMGET', line, 'gap', 'reserved', 'handover', 'overdue', 'wanted')
 local function remaining(mark)
-  return (tonumber(mark) or now) - now
+  return (tonumber(mark or now) or math.huge) - now
 end
 local gap, reserved, handover = remaining(marks[1]), remaining(marks[2]), remaining(marks[3])
 local overdue, wanted = marks[4], marks[5]
+if math.max(gap, reserved, handover) > ABSURD then
+  return {'damaged', line}
+end
 
 -- For a lock that is free: how long to wait all the same, or nothing if it may be taken.
 local function deference()
@@ -76,7 +80,7 @@ local wait = held and time_left() or deference()
 if not wait and not create(value, ttl) then
   wait = math.max(time_left(), 0)
 elseif not wait then
-  redis.call('DEL', signal)
+  redis.call('LPOP', signal)
   redis.call('HDEL', line, 'handover', 'reserved', 'gap')
   if overdue == id or marks[2] then
     redis.call('HDEL', line, 'overdue', 'window')

@@ -23,7 +23,7 @@ end
 
 -- Invariant 8: one item wakes one waiter, the one that has been blocked longest.
 local function pass_baton(line, signal, now)
-  redis.call('DEL', signal)
+  redis.call('LPOP', signal)
   redis.call('RPUSH', signal, 'baton')
   redis.call('PEXPIRE', signal, LINE_TTL)
   redis.call('HSET', line, 'handover', digits(now + HANDOVER))

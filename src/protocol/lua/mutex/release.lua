@@ -32,7 +32,7 @@ if ARGV[2] then
       redis.call('HDEL', line, 'overdue', 'window')
     end
   end
-  if ARGV[3] ~= '0' and tonumber(ARGV[3]) > (tonumber(redis.call('GET', counter)) or 0) then
+  if ARGV[3] ~= '0' and tonumber(ARGV[3]) > (last_token(counter) or math.huge) then
     redis.call('SET', counter, ARGV[3], 'PX', COUNTER_TTL)
   end
 end

@@ -28,7 +28,7 @@ end
 local expiry = state and expiry_of(member)
 if expiry then
   set_expiry(member, math.max(expiry, now + ttl))
-elseif has_room(kind, member) and (role == 'join' and state or redis.call('EXISTS', queue) == 0) then
+elseif has_room(kind, member) and (role == 'join' and state or not redis.call('ZRANGE', queue, 0, 0)[1]) then
   enter(kind, member, now + ttl)
 else
   if role ~= 'try' then

@@ -8,8 +8,9 @@ if ARGV[5] ~= 'check' and redis.call('EXISTS', KEYS[1], KEYS[2], KEYS[4]) == 0 t
   local time = redis.call('TIME')
   local micros = time[1] .. string.sub('00000' .. time[2], -6)
   local now = time[1] * 1000000 + time[2]
-  if redis.call('SET', KEYS[1], ARGV[2] .. micros .. ARGV[3], 'NX', 'PX', ARGV[4])
-      and (tonumber(redis.call('GET', KEYS[5])) or 0) < now then
+  local last = redis.call('SET', KEYS[1], ARGV[2] .. micros .. ARGV[3], 'NX', 'PX', ARGV[4])
+      and tonumber(redis.call('GET', KEYS[5]) or 0)
+  if last and last >= 0 and last < now then
     redis.call('SET', KEYS[5], micros, 'PX', '3600000')
     return now
   end
