@@ -11,46 +11,36 @@ pub fn unquoted(text: &str) -> &str {
 }
 
 /// Reads a time that has units. An error says why the text was refused.
-pub fn parse(text: &str) -> Result<Duration, &'static str> {
+pub fn parse(text: &str) -> Result<Duration, String> {
     let text = unquoted(text);
-    if let Ok(duration) = parse_duration(text) {
-        return Ok(duration);
-    }
-    // In ISO 8601, as in PT1M, an M after the T is a minute.
+    // In ISO 8601, as in PT1M, an M after the T is a minute, and one before it is a month.
     let (start, rest) = match text.strip_prefix(['P', 'p']) {
-        Some(iso) => iso.split_once(['T', 't']).unwrap_or((iso, "")),
-        None => (text, ""),
+        Some(iso) => {
+            let (date, time) = iso.split_once(['T', 't']).unwrap_or((iso, ""));
+            (date.to_ascii_uppercase(), time.to_ascii_lowercase())
+        }
+        None => (text.to_owned(), String::new()),
     };
     let zero = if text.starts_with('.') { "0" } else { "" };
-    let plain = format!("{zero}{start}{rest}").to_ascii_lowercase();
-    let shorten = |word| match word {
-        "millisecond" | "milliseconds" | "msecs" => "ms",
-        word => word,
+    let spelled_with = |capital_m: &str| -> String {
+        let respell = |word: &str| match word.to_ascii_lowercase() {
+            _ if word == "M" => capital_m.into(),
+            long if matches!(&*long, "millisecond" | "milliseconds" | "msecs") => "ms".into(),
+            word => word,
+        };
+        let words = words(&start).chain(words(&rest)).map(respell);
+        format!("{zero}{}", words.collect::<String>())
     };
-    match parse_duration(&words(&plain).map(shorten).collect::<String>()) {
-        Ok(_) if words(start).any(|word| word == "M") => {
-            Err("M could mean minutes or months, so use min or month")
-        }
-        Ok(duration) => Ok(duration),
-        Err(_) if text.contains(',') => Err("a comma could mark decimals or thousands"),
-        Err(_) if text.contains(':') => Err("a time like 1:30 could mean 1h30m or 1m30s"),
-        Err(_) => Err("this is no duration"),
+    let (minutes, months) = (spelled_with("min"), spelled_with("month"));
+    match parse_duration(&minutes) {
+        Ok(duration) if minutes == months => Ok(duration),
+        Ok(_) => Err(format!(
+            "M could mean minutes or months, so choose {minutes:?} or {months:?}"
+        )),
+        Err(_) if text.contains(',') => Err("a comma could mark decimals or thousands".into()),
+        Err(_) if text.contains(':') => Err("a time like 1:30 could mean 1h30m or 1m30s".into()),
+        Err(_) => Err("this is no duration".into()),
     }
-}
-
-/// What to say of a time that counts months with `M`, which is often meant as minutes.
-pub fn warning(text: &str) -> Option<String> {
-    let text = unquoted(text);
-    let with = |unit| -> String {
-        let respell = |word| if word == "M" { unit } else { word };
-        words(text).map(respell).collect()
-    };
-    let [m, min, month] = ["m", "min", "month"].map(with);
-    (month != text && parse_duration(text).is_ok()).then(|| {
-        format!(
-            "the M in {text:?} means months; write {m:?} or {min:?} for minutes, or {month:?} for months"
-        )
-    })
 }
 
 /// Splits the text wherever letters start or end.

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use proc_macro2::{Span, TokenStream};
-use quote::{quote, quote_spanned};
+use quote::quote;
 use syn::parse::Parser;
 use syn::{Error, Expr, ExprLit, Ident, Lit, LitStr, Result};
 
@@ -189,32 +189,13 @@ impl Options {
             (None, Expr::Lit(_)) => return Err(fail("this has no unit")),
             (None, _) => return Ok(Some(quote!(#value))),
         };
-        let duration = duration::parse(&text.value()).map_err(fail)?;
+        let duration = duration::parse(&text.value()).map_err(|why| fail(&why))?;
         if duration.is_zero() && !matches!(name, "wait" | "min_hold") {
             return Err(fail(&format!("`{name}` cannot be zero")));
         }
         let (seconds, nanos) = (duration.as_secs(), duration.subsec_nanos());
-        let time = quote!(::core::time::Duration::new(#seconds, #nanos));
-        Ok(Some(match duration::warning(&text.value()) {
-            Some(note) => with_warning(&time, &note, text.span()),
-            None => time,
-        }))
+        Ok(Some(quote!(::core::time::Duration::new(#seconds, #nanos))))
     }
-}
-
-/// Stable Rust gives a macro no warnings of its own, so this uses a deprecated item at `span`.
-fn with_warning(value: &TokenStream, note: &str, span: Span) -> TokenStream {
-    let used = quote_spanned!(span=> M);
-    // The lint levels keep it a warning in a crate that denies them.
-    quote!({
-        #[warn(warnings, deprecated)]
-        {
-            #[deprecated(note = #note)]
-            struct #used;
-            let _ = #used;
-        }
-        #value
-    })
 }
 
 pub fn text(value: &Expr) -> Option<&LitStr> {

@@ -6,6 +6,6 @@ fn misuse_is_a_compile_error_that_says_the_fix() {
 }
 
 #[test]
-fn a_capital_m_builds_even_where_warnings_are_denied() {
+fn every_clear_spelling_of_a_time_builds() {
     trybuild::TestCases::new().pass("tests/pass/*.rs");
 }

@@ -1,5 +1,3 @@
-#![deny(warnings, deprecated)]
-
 use std::time::Duration;
 
 use leasehold::{Client, Result, locked};
@@ -16,7 +14,7 @@ macro_rules! lease {
 
 fn main() -> Result<()> {
     let hours = |lease: Duration| (lease.as_secs_f64() / 3600.0).round() as u32;
-    assert!((720..=731).contains(&hours(lease!("1M"))));
+    assert!((720..=731).contains(&hours(lease!("1month"))));
     for lease in [lease!("2H"), lease!("PT120M"), lease!("'7200S'")] {
         assert_eq!(hours(lease), 2);
     }

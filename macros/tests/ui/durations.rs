@@ -1,5 +1,3 @@
-#![deny(warnings, deprecated)]
-
 use leasehold::{Result, locked};
 
 #[locked(lease = "1M")]

@@ -42,13 +42,19 @@ fn every_clear_spelling_means_the_same() {
 }
 
 #[test]
-fn a_capital_m_is_a_month_and_warns() {
+fn a_capital_m_is_refused_with_both_clear_spellings() {
     let server = Server::start();
-    let ran = hold(&server, "1M").is(0, r#""1m" or "1min" for minutes, or "1month""#);
-    assert_eq!(ran.err.lines().count(), 1);
-    assert_held_for(&server, secs(2_630_016));
-    hold(&server, "1h 2M").is(0, r#""1h 2min""#);
+    for (time, words) in [
+        ("1M", r#""1min" or "1month""#),
+        ("1h 2M", r#""1h 2min" or "1h 2month""#),
+        ("P1M", r#""1min" or "1month""#),
+        ("p1m", r#""1min" or "1month""#),
+    ] {
+        hold(&server, time).is(64, words);
+        assert!(!exists(&server, "a"));
+    }
     assert_eq!(hold(&server, "1month").is(0, "").err, "");
+    assert_held_for(&server, secs(2_630_016));
 }
 
 #[test]
@@ -59,7 +65,6 @@ fn an_unclear_spelling_is_refused_with_its_readings() {
         ("1,500ms", "comma"),
         ("1:30", "1h30m"),
         ("1H30M", "minutes or months"),
-        ("P1M", "minutes or months"),
         ("1m30", "such as 30s"),
         ("PT", "such as 30s"),
         ("", "such as 30s"),
