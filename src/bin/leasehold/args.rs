@@ -3,9 +3,11 @@
 use std::env;
 use std::time::Duration;
 
+use clap::error::{ContextKind, ContextValue};
 use clap::{Arg, CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use crate::connection::Connection;
+use crate::text::defuse;
 use crate::{duration, exit};
 
 /// Runs a command under a lock that all your machines share, and shows who holds what.
@@ -151,10 +153,31 @@ pub fn time(text: &str) -> Result<Duration, String> {
 impl Args {
     /// An empty variable counts as unset, since that is what a template leaves for a missing value.
     pub fn read() -> Result<Self, clap::Error> {
-        let skip_if_empty = |arg: Arg| match arg.get_env().and_then(env::var_os) {
+        let check_variable = |arg: Arg| match arg.get_env().and_then(env::var_os) {
             Some(value) if value.is_empty() => arg.env(None),
+            // The help shows a variable's value as it is.
+            Some(value) if !is_plain(&value.to_string_lossy()) => arg.hide_env_values(true),
             _ => arg,
         };
-        Self::from_arg_matches(&Self::command().mut_args(skip_if_empty).try_get_matches()?)
+        let matches = Self::command().mut_args(check_variable).try_get_matches();
+        Self::from_arg_matches(&matches.map_err(defuse_echoes)?)
     }
+}
+
+fn is_plain(text: &str) -> bool {
+    defuse(text) == text
+}
+
+/// Escapes what the error quotes from the command line.
+fn defuse_echoes(mut error: clap::Error) -> clap::Error {
+    let echoes = error.context().filter_map(|(kind, value)| match value {
+        ContextValue::String(text) if !is_plain(text) => Some((kind, defuse(text))),
+        _ => None,
+    });
+    for (kind, text) in Vec::from_iter(echoes) {
+        error.insert(kind, ContextValue::String(text));
+        // A tip repeats the argument among clap's own escape sequences.
+        error.remove(ContextKind::Suggested);
+    }
+    error
 }

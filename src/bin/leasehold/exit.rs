@@ -4,6 +4,8 @@ use std::io::{self, Write};
 
 use leasehold::ErrorKind;
 
+use crate::text::defuse;
+
 pub const USAGE: u8 = 64;
 pub const UNREACHABLE: u8 = 69;
 pub const SYSTEM: u8 = 71;
@@ -36,9 +38,9 @@ impl Failure {
     }
 }
 
-/// Writes to standard error. If that is closed there is nobody to tell.
+/// Writes one line to standard error, with no control characters. If that is closed there is nobody to tell.
 pub fn say(message: &str) {
-    let _ = writeln!(io::stderr(), "leasehold: {message}");
+    let _ = writeln!(io::stderr(), "leasehold: {}", defuse(message));
 }
 
 /// Sends the client's log to standard error.

@@ -153,3 +153,38 @@ fn failures_have_distinct_codes_and_show_no_password() {
     let down = call(&url("hunter2"), &run).is(69, "refused");
     assert!(!format!("{denied:?}{help:?}{down:?}").contains("hunter2"));
 }
+
+#[test]
+fn no_error_or_help_echoes_an_escape_sequence() {
+    let (bad, shown) = (
+        "\x1b]0;title\x07\r\u{9b}2J",
+        r"\u{1b}]0;title\u{7}\r\u{9b}2J",
+    );
+    let (url, flag) = ("redis://127.0.0.1:1", format!("--{bad}"));
+    // Off a terminal, clap would strip some sequences and so hide the fault.
+    let call = |arguments: &[&str]| {
+        let mut command = leasehold(url, arguments);
+        let ran = finish(
+            command
+                .env("CLICOLOR_FORCE", "1")
+                .env("LEASEHOLD_USER", bad),
+        );
+        let all = format!("{}{}", ran.out, ran.err);
+        let is_raw = all.contains("\x1b]") || all.contains(['\x07', '\r', '\u{9b}']);
+        assert!(!is_raw, "{arguments:?}: {ran:?}");
+        ran
+    };
+    for arguments in [
+        &[bad][..],
+        &["status", &flag],
+        &["status", "a", bad],
+        &["status", "a", "--format", bad],
+        &["status", "a", "--pool-size", bad],
+        &["status", "a", &format!("--exit-code={bad}")],
+        &["status", "a", "--ca", bad],
+        &["run", "--lease", bad, "a", "--", "true"],
+    ] {
+        call(arguments).is(64, shown);
+    }
+    call(&["--help"]).is(0, "LEASEHOLD_USER");
+}
