@@ -341,3 +341,25 @@ fn room_for_a_large_record_gives_a_silent_server_no_more_time() {
     });
     assert_eq!(kind(outcome), Unavailable);
 }
+
+#[test]
+fn a_full_server_still_records_work_that_has_been_done() -> Result<()> {
+    let server = Server::start();
+    let builder = Client::builder(server.url()).outage_timeout(Duration::ZERO);
+    let (client, year) = (builder.build()?, secs(365 * 24 * 3600));
+    let limit = |bytes| server.query::<()>(&["CONFIG", "SET", "maxmemory", bytes]);
+    let fill = || {
+        limit("1");
+        Ok::<_, Error>("done")
+    };
+    let schedule = client.schedule("a").every(year);
+    schedule.run_if_due(|_, _| fill())?;
+    let state = schedule.last_run()?.unwrap().state();
+    assert_eq!(state, leasehold::RunState::Succeeded);
+
+    limit("0");
+    let once = client.once("k", year);
+    once.run(|_| fill())?;
+    assert_eq!(once.peek()?.unwrap(), b"done");
+    Ok(())
+}

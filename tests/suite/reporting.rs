@@ -131,12 +131,12 @@ fn a_chain_of_causes_names_the_cause_only_in_the_message_and_once_after_it() -> 
     let server = Server::start();
     let client = proxied(&server, |builder| builder.outage_timeout(Duration::ZERO));
     let once = client.once("k", secs(60));
-    let fill = |_: &Guard| {
-        server.query::<()>(&["CONFIG", "SET", "maxmemory", "1"]);
+    let refuse_writes = |_: &Guard| {
+        server.query::<()>(&["CONFIG", "SET", "min-replicas-to-write", "1"]);
         Ok("")
     };
-    check(error(once.run(fill)), "OOM");
-    check(error(client.mutex("a").try_lock()), "OOM");
+    check(error(once.run(refuse_writes)), "NOREPLICAS");
+    check(error(client.mutex("a").try_lock()), "NOREPLICAS");
     server.freeze();
     check(error(client.mutex("b").is_locked()), "timed out");
     server.kill();

@@ -29,3 +29,9 @@ local function pass_baton(line, signal, now)
   redis.call('HSET', line, 'handover', digits(now + HANDOVER))
   keep_alive(line)
 end
+
+-- A server that is out of memory refuses a script whose first write adds data. PEXPIRE adds none.
+local function set_even_if_full(key, value, ttl)
+  redis.call('PEXPIRE', key, ttl)
+  redis.call('SET', key, value, 'PX', ttl)
+end

@@ -5,5 +5,5 @@
 if not is_mine(read(), ARGV[1]) then
   return 0
 end
-redis.call('SET', KEYS[2], ARGV[3], 'PX', ARGV[2])
+set_even_if_full(KEYS[2], ARGV[3], ARGV[2])
 return 1

@@ -20,5 +20,5 @@ if stored and stored ~= ARGV[3] then
     return 0
   end
 end
-redis.call('SET', KEYS[2], ARGV[3], 'PX', ARGV[2])
+set_even_if_full(KEYS[2], ARGV[3], ARGV[2])
 return 1
