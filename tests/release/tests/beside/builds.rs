@@ -36,14 +36,16 @@ impl Build {
 }
 
 /// The released library's file names, which its panic messages hold, start with its folder's name.
-#[test]
-fn only_the_released_programs_have_the_released_library() {
+pub fn assert_that_only_the_released_one_has_the_released_library(name: &str) {
     let label = format!("{}/src/", release_folder().file_name().unwrap().display());
-    for name in ["peer", "leasehold"] {
-        for build in [Released, Current] {
-            let program = fs::read(build.program(name)).unwrap();
-            let is_labelled = String::from_utf8_lossy(&program).contains(&label);
-            assert_eq!(is_labelled, build == Released, "{build:?} {name}");
-        }
+    for build in [Released, Current] {
+        let program = fs::read(build.program(name)).unwrap();
+        let is_labelled = String::from_utf8_lossy(&program).contains(&label);
+        assert_eq!(is_labelled, build == Released, "{build:?} {name}");
     }
+}
+
+#[test]
+fn the_peers_are_two_builds() {
+    assert_that_only_the_released_one_has_the_released_library("peer");
 }

@@ -16,6 +16,19 @@ pub const FORMATS: [&str; 5] = [
 /// An id with characters that the stamp must encode.
 pub const REQUEST_ID: &str = "request 17/é=\"%";
 
+/// A label with characters that the stamp must encode.
+pub const LABEL: &str = "job 17/é label=\"%";
+
+/// A schedule whose period outlasts every check.
+pub fn yearly() -> Value {
+    json!({ "name": "report", "every_ms": 366 * 86_400_000u64, "label": LABEL })
+}
+
+/// A peer waits for a lock that has a label, and its wait has no deadline.
+pub fn labelled(lock: &Value) -> Value {
+    with(lock, json!({ "label": LABEL }))
+}
+
 pub fn mutex(format: &str) -> Value {
     json!({ "kind": "mutex", "name": format!("order {format}"), "format": format })
 }

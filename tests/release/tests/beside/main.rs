@@ -1,14 +1,10 @@
 //! A released build beside the working tree. `scripts/check-release` builds both, and runs this.
 
-mod api;
 mod builds;
-mod command;
-mod exclusion;
-mod features;
-mod hand_over;
-mod holders;
 mod locks;
-mod names;
 mod peer;
-mod records;
-mod request_ids;
+
+// The groups of checks. `commits.txt` says which of them a release is not owed.
+mod programs;
+mod state_0_1;
+mod state_0_2;

@@ -32,32 +32,38 @@ pub fn with(base: &Value, more: Value) -> Value {
 
 impl Peer {
     pub fn start(build: Build, server: &Server) -> Self {
-        Self::launch(build, server, "block")
+        Self::start_at(build, &server.url())
+    }
+
+    pub fn start_at(build: Build, url: &str) -> Self {
+        Self::launch(build, url, "block")
     }
 
     pub fn start_polling(build: Build, server: &Server) -> Self {
-        Self::launch(build, server, "poll")
+        Self::launch(build, &server.url(), "poll")
     }
 
-    fn launch(build: Build, server: &Server, waiting: &str) -> Self {
+    fn launch(build: Build, url: &str, waiting: &str) -> Self {
         let mut command = Command::new(build.program("peer"));
-        let process = Child::spawn(command.args([&server.url(), KEY_PREFIX, waiting]));
+        let process = Child::spawn(command.args([url, KEY_PREFIX, waiting]));
         Self { process }
     }
 
-    fn send(&self, op: &str, fields: &Value) {
+    /// Returns at once.
+    pub fn send(&self, op: &str, fields: &Value) {
         let request = with(fields, json!({ "op": op }));
         println!("to {}: {request}", self.process.id());
         self.process.send(&request.to_string());
     }
 
+    /// Its next answer, which has `ok`, or else `error` and `text`.
     #[track_caller]
-    fn answer(&self) -> Value {
+    pub fn answer(&self) -> Value {
         serde_json::from_str(&self.process.line()).unwrap()
     }
 
     #[track_caller]
-    fn success(&self) -> Value {
+    pub fn success(&self) -> Value {
         let answer = self.answer();
         assert!(answer.get("ok").is_some(), "{answer}");
         answer["ok"].clone()

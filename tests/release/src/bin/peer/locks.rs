@@ -1,6 +1,6 @@
 //! Taking and freeing each primitive.
 
-use leasehold::{Client, Error, ErrorKind, Guard, Lease, MultiLock, Result};
+use leasehold::{Client, Error, ErrorKind, Guard, Lease, MultiLock, Once, Result};
 
 use crate::request::{LEASE, Request};
 
@@ -28,30 +28,31 @@ pub fn hold(client: &Client, request: &Request, work: impl FnOnce(u64)) -> Resul
             work(guard.fencing_token(name).unwrap());
             guard.unlock()
         }
-        "once" => {
-            // Work that fails stores nothing, so the next caller runs too.
-            let once = client.once(name, LEASE).lease(LEASE).wait(wait);
-            let outcome = once.run(|guard| {
-                work(guard.fencing_token());
-                Err::<Vec<u8>, _>(Error::new(ErrorKind::Cancelled, "the work gave up"))
-            });
-            match outcome {
-                Err(error) if error.kind() == ErrorKind::Cancelled => Ok(()),
-                other => other.map(drop),
-            }
-        }
+        "once" => under_once(&client.once(name, LEASE).lease(LEASE).wait(wait), work),
         other => panic!("no such kind: {other}"),
     }
 }
 
-fn under_guard(guard: Guard, work: impl FnOnce(u64)) -> Result<()> {
+pub fn under_guard(guard: Guard, work: impl FnOnce(u64)) -> Result<()> {
     work(guard.fencing_token());
     guard.unlock()
 }
 
-fn under_lease(lease: Lease, work: impl FnOnce(u64)) -> Result<()> {
+pub fn under_lease(lease: Lease, work: impl FnOnce(u64)) -> Result<()> {
     work(lease.fencing_token());
     lease.release()
+}
+
+/// Work that fails stores nothing, so the next caller runs too.
+pub fn under_once(once: &Once, work: impl FnOnce(u64)) -> Result<()> {
+    let outcome = once.run(|guard| {
+        work(guard.fencing_token());
+        Err::<Vec<u8>, _>(Error::new(ErrorKind::Cancelled, "the work gave up"))
+    });
+    match outcome {
+        Err(error) if error.kind() == ErrorKind::Cancelled => Ok(()),
+        other => other.map(drop),
+    }
 }
 
 pub fn force_unlock(client: &Client, request: &Request) -> Result<bool> {

@@ -1,13 +1,15 @@
 //! A process that answers each line of JSON with another.
 //!
 //! It is compiled against the working tree and against every release, so it may use only the API
-//! of the oldest release, and `serde_json`.
+//! of the oldest release, and `serde_json`. What needs a later API is in a `since_` module.
 
 mod holders;
 mod locks;
 mod names;
 mod records;
 mod request;
+#[cfg(not(release = "0.1.0"))]
+mod since_0_2;
 
 use std::{env, io};
 
@@ -34,11 +36,9 @@ fn serve(client: &Client) {
     while let Some(request) = next_request() {
         let answer = match request.text("op") {
             "release" => return,
-            "take" => locks::hold(client, &request, |token| {
-                println!("{}", json!({ "ok": token }));
-                serve(client);
-            })
-            .map(Value::from),
+            #[cfg(not(release = "0.1.0"))]
+            _ if let Some(answer) = since_0_2::answer(client, &request) => answer,
+            "take" => locks::hold(client, &request, |token| stay(client, token)).map(Value::from),
             "leave_as" => {
                 (request.mutex(client).try_acquire_as(request.text("id"))).and_then(|lease| {
                     let token = lease.fencing_token();
@@ -57,13 +57,23 @@ fn serve(client: &Client) {
             other => panic!("no such request: {other}"),
         };
         match answer {
-            Ok(value) => println!("{}", json!({ "ok": value })),
+            Ok(value) => say(value),
             Err(error) => {
                 let kind = format!("{:?}", error.kind());
                 println!("{}", json!({ "error": kind, "text": error.to_string() }));
             }
         }
     }
+}
+
+/// Tells the test that a hold has begun, and returns when the test ends it.
+fn stay(client: &Client, news: impl Into<Value>) {
+    say(news.into());
+    serve(client);
+}
+
+fn say(value: Value) {
+    println!("{}", json!({ "ok": value }));
 }
 
 fn next_request() -> Option<Request> {

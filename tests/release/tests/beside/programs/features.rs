@@ -5,6 +5,7 @@ use std::process::Command;
 
 use serde_json::Value;
 
+use super::breaks;
 use crate::builds::Build::{self, Current, Released};
 
 type Features = BTreeMap<String, Vec<String>>;
@@ -41,10 +42,13 @@ fn turned_on(features: &Features, name: &str) -> BTreeSet<String> {
 fn no_feature_is_removed_or_turns_on_less() {
     let [released, current] = [Released, Current].map(|build| features(&package(build)));
     assert!(!released.is_empty());
-    for name in released.keys() {
-        let lost = &turned_on(&released, name) - &turned_on(&current, name);
-        assert!(lost.is_empty(), "the feature {name} has lost {lost:?}");
-    }
+    breaks::compare(|cases| {
+        for name in released.keys() {
+            for lost in &turned_on(&released, name) - &turned_on(&current, name) {
+                cases.same(format!("feature {name} turns on {lost}"), "yes", "no");
+            }
+        }
+    });
 }
 
 #[test]

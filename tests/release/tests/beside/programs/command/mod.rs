@@ -1,15 +1,20 @@
 //! The `leasehold` command does what the released one does. It may do more.
 
+mod connection;
 mod exit_codes;
 mod flags;
 mod help;
-mod output;
+mod jobs;
+mod json;
+mod times;
+mod urls;
+mod variables;
 
 use std::process::{Command, Output};
 
 use fixture::Server;
 
-use crate::builds::Build::{self, Current, Released};
+use crate::builds::{Build, assert_that_only_the_released_one_has_the_released_library};
 
 /// The command, with nothing in its environment that could lead it to another server.
 fn bare(build: Build) -> Command {
@@ -26,18 +31,24 @@ fn leasehold(build: Build, server: &Server, arguments: &[&str]) -> Command {
     command
 }
 
-/// Runs the command of each build, and asserts that both end alike. The released one's is first.
-#[track_caller]
-fn compare(command: impl Fn(Build) -> Command) -> [Output; 2] {
-    let [released, current] = [Released, Current].map(|build| {
-        let mut command = command(build);
-        println!("{command:?}");
-        command.output().unwrap()
-    });
-    assert_eq!(current.status, released.status, "{current:?}\n{released:?}");
-    [released, current]
+/// Runs it to its end. What it did shows if the test fails.
+fn run(command: &mut Command) -> Output {
+    let output = command.output().unwrap();
+    println!("{command:?}\n    {output:?}");
+    output
+}
+
+/// Such as `exit 75`.
+fn exit(output: &Output) -> String {
+    let status = output.status;
+    (status.code()).map_or(status.to_string(), |code| format!("exit {code}"))
 }
 
 fn text(output: &Output) -> &str {
     str::from_utf8(&output.stdout).unwrap()
+}
+
+#[test]
+fn the_commands_are_two_builds() {
+    assert_that_only_the_released_one_has_the_released_library("leasehold");
 }

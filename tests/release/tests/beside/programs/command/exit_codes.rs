@@ -6,11 +6,12 @@ use fixture::{Server, Setup};
 use serde_json::json;
 
 use super::help::Help;
-use super::{bare, compare, leasehold};
+use super::{bare, exit, leasehold, run};
 use crate::builds::BOTH_WAYS;
 use crate::builds::Build::{self, Released};
 use crate::locks::{FORMATS, mutex};
 use crate::peer::{KEY_PREFIX, Peer, with};
+use crate::programs::breaks;
 
 #[test]
 fn every_documented_code_has_the_same_cause() {
@@ -23,11 +24,18 @@ fn every_documented_code_has_the_same_cause() {
     });
     let evicting = Server::start_with(&["--maxmemory", "1gb", "--maxmemory-policy", "allkeys-lru"]);
     server.proxy().refuse();
-    let (unreachable, denied, misconfigured) =
-        (server.proxy().url(), guarded.url(), evicting.url());
-    let unlocker = Released.program("leasehold").display().to_string();
+    // These words stand for text that changes from run to run.
+    let stand_ins = [
+        ("UNREACHABLE", server.proxy().url()),
+        ("DENIED", guarded.url()),
+        ("EVICTING", evicting.url()),
+        (
+            "RELEASED",
+            Released.program("leasehold").display().to_string(),
+        ),
+    ];
 
-    let cases: &[&[&str]] = &[
+    let calls: &[&[&str]] = &[
         &[],
         &["--no-such-flag"],
         &["status", "job", "--url", "not a URL"],
@@ -38,41 +46,80 @@ fn every_documented_code_has_the_same_cause() {
         &["unlock", "taken"],
         &["unlock", "--force", "data"],
         &["unlock", "--force", "free"],
-        &["status", "job", "--url", &unreachable],
-        &["run", "-n", "job", "--url", &unreachable, "--", "true"],
-        &["status", "job", "--url", &denied],
-        &["run", "job", "--url", &denied, "--", "true"],
+        &["status", "job", "--url", "UNREACHABLE"],
+        &["run", "-n", "job", "--url", "UNREACHABLE", "--", "true"],
+        &["status", "job", "--url", "DENIED"],
+        &["run", "job", "--url", "DENIED", "--", "true"],
         &["run", "-n", "taken", "--", "true"],
         &["run", "-w", "0", "taken", "--", "true"],
         &["run", "-w", "1s", "taken", "--", "true"],
         &["run", "-n", "-E", "0", "taken", "--", "false"],
         &["run", "-w", "1s", "-E", "9", "taken", "--", "true"],
-        &["run", "job", "--", &unlocker, "unlock", "--force", "job"],
+        &["run", "job", "--", "RELEASED", "unlock", "--force", "job"],
         &["run", "job", "--", "/dev/null"],
         &["run", "job", "--", "no-such-program-anywhere"],
         &["run", "job", "--", "sh", "-c", "exit 3"],
         &["run", "job", "--", "sh", "-c", "kill -s TERM $$"],
+        &["run", "--max-hold", "2s", "job", "--", "sleep", "600"],
+        &[
+            "run",
+            "--max-hold",
+            "1m",
+            "--kill-after",
+            "31s",
+            "job",
+            "--",
+            "true",
+        ],
+        &["run", "--read", "--write", "job", "--", "true"],
+        &["run", "--permits", "0", "job", "--", "true"],
+        &["run", "--once-per", "366d", "taken", "--", "true"],
+        &[
+            "run",
+            "--once-per",
+            "366d",
+            "-E",
+            "0",
+            "taken",
+            "--",
+            "false",
+        ],
+        &["status", "taken"],
+        &["status", "--exit-code", "taken"],
+        &["status", "--exit-code", "free"],
+        &["status", "--json", "--json-full", "free"],
+        &["peek", "free"],
+        &["forget", "free"],
         &["doctor"],
-        &["doctor", "--url", &misconfigured],
-        &["doctor", "--url", &unreachable],
+        &["doctor", "--json", "--url", "EVICTING"],
+        &["doctor", "--url", "EVICTING"],
+        &["doctor", "--url", "UNREACHABLE"],
     ];
-    let mut ends =
-        Vec::from_iter((cases.iter()).map(|case| compare(|build| leasehold(build, &server, case))));
-    ends.push(compare(|build| {
-        let mut with_no_url = bare(build);
-        with_no_url.arg("list");
-        with_no_url
-    }));
-    ends.push(compare(|build| {
-        let mut to_a_full_disk = leasehold(build, &server, &["list"]);
-        to_a_full_disk.stdout(File::options().write(true).open("/dev/full").unwrap());
-        to_a_full_disk
-    }));
+    let mut ends = Vec::new();
+    breaks::compare(|cases| {
+        for call in calls {
+            let arguments = Vec::from_iter(call.iter().map(|word| {
+                let stand_in = stand_ins.iter().find(|(name, _)| name == word);
+                stand_in.map_or(*word, |(_, text)| text)
+            }));
+            let case = format!("command {}", call.join(" "));
+            ends.push(cases.both(case, |build| {
+                exit(&run(&mut leasehold(build, &server, &arguments)))
+            }));
+        }
+        ends.push(cases.both("command list, with no URL", |build| {
+            exit(&run(bare(build).arg("list")))
+        }));
+        ends.push(cases.both("command list, to a full disk", |build| {
+            let full = File::options().write(true).open("/dev/full").unwrap();
+            exit(&run(leasehold(build, &server, &["list"]).stdout(full)))
+        }));
+    });
 
     let documented = Help::of(Released, None).exit_codes();
     assert!(!documented.is_empty());
     for code in documented {
-        let is_reached = ends.iter().any(|[it, _]| it.status.code() == Some(code));
+        let is_reached = ends.contains(&format!("exit {code}"));
         assert!(is_reached, "add a case that exits with {code}");
     }
 }

@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 use std::fs;
 
+use super::breaks;
 use crate::builds::{Build, release_folder};
 
 /// The release's record comes from git, so no edit of today's record can hide a change.
@@ -14,9 +15,12 @@ fn no_public_item_is_removed_or_changed() {
     let current: HashSet<_> = current.lines().collect();
     // A type that gains an auto trait, such as `Sync`, breaks no program.
     let promised = released.lines().filter(|line| !is_negative_impl(line));
-    let missing = Vec::from_iter(promised.filter(|line| !current.contains(line)));
     assert!(!released.is_empty());
-    assert!(missing.is_empty(), "removed or changed: {missing:#?}");
+    breaks::compare(|cases| {
+        for line in promised.filter(|line| !current.contains(line)) {
+            cases.same(format!("api {line}"), "there", "removed or changed");
+        }
+    });
 }
 
 fn is_negative_impl(line: &str) -> bool {

@@ -58,7 +58,11 @@ impl Help {
                 description: description.into(),
             }
         };
-        self.section("Options:").iter().map(parse).collect()
+        let is_heading = |line: &&str| !line.starts_with(' ') && line.ends_with(':');
+        let headings = self.0.lines().filter(is_heading);
+        let entries = Vec::from_iter(headings.flat_map(|heading| self.section(heading)));
+        let flags = entries.iter().filter(|entry| entry.starts_with('-'));
+        flags.map(parse).collect()
     }
 
     /// The words of the usage line that are not optional, such as `--force` and `<NAME>`.
@@ -78,6 +82,11 @@ impl Help {
 }
 
 impl Flag {
+    /// Its long spelling.
+    pub fn name(&self) -> &str {
+        self.spellings.last().unwrap()
+    }
+
     /// What the description says in a note such as `[default: 30s]`.
     pub fn note(&self, label: &str) -> Option<&str> {
         let (_, rest) = self.description.split_once(&format!("[{label}: "))?;

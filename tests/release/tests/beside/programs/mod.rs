@@ -1,0 +1,7 @@
+//! A program that follows the release's docs keeps working, apart from the listed breaks.
+
+mod api;
+mod breaks;
+mod calendars;
+mod command;
+mod features;
