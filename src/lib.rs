@@ -49,7 +49,7 @@
 //! | run one at a time | [`Client::mutex`], or `#[locked]` on a function |
 //! | hold across threads or processes | [`Mutex::acquire_as`] |
 //! | run a request once, and replay its result | [`Client::once`] |
-//! | run a job once per period, on any one machine | [`Client::schedule`] |
+//! | run a job once per period, on any one machine | [`Client::schedule`], and a [`Scheduler`] for many |
 //! | have one leader, and standbys | [`Client::election`] |
 //! | take a lock in async code | `Mutex::lock_async`, with the feature `async` |
 //! | let readers share | [`Client::rw_lock`] |
@@ -122,7 +122,7 @@ pub use primitives::multi::{MultiGuard, MultiLock};
 pub use primitives::mutex::Mutex;
 pub use primitives::once::{Once, Outcome};
 pub use primitives::rw_lock::RwLock;
-pub use primitives::schedule::{LastRun, Period, RunState, Schedule};
+pub use primitives::schedule::{LastRun, Pause, Period, RunState, Schedule, Scheduler};
 pub use primitives::semaphore::Semaphore;
 pub use primitives::watch::Watch;
 pub use servers::credentials::Credentials;

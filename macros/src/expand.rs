@@ -12,7 +12,7 @@ pub fn function(options: &Options, mut function: ItemFn) -> Result<TokenStream> 
     let lock = lock(options, &signature::arguments(&function.sig))?;
     let acquire = acquire(options)?;
     let guard = binding(options, "guard")?;
-    if options.has("once_per") {
+    if options.calendar().is_some() {
         let (period, body) = (binding(options, "period")?, &function.block);
         function.block = parse_quote!({
             ::core::result::Result::map(
@@ -80,13 +80,23 @@ fn lock(options: &Options, arguments: &[String]) -> Result<TokenStream> {
         (Some(names), _) => quote!(#client.multi(#names)),
         (_, Some(total)) => quote!(#client.semaphore(#name, #total)),
         _ if options.has("read") || options.has("write") => quote!(#client.rw_lock(#name)),
-        _ if options.has("once_per") => quote!(#client.schedule(#name)),
+        _ if options.calendar().is_some() => quote!(#client.schedule(#name)),
         _ => quote!(#client.mutex(#name)),
     };
     lock.extend((options.duration("once_per")?).map(|period| quote!(.every(#period))));
+    let cron = options.get("cron").zip(options.get("zone"));
+    lock.extend(cron.map(|(cron, zone)| quote!(.cron(&(#cron), &(#zone)))));
+    let retries = options.calendar().and(options.get("retries"));
+    lock.extend(retries.map(|retries| quote!(.retries(#retries))));
     lock.extend((options.get("cancel_on")).map(|cancel| quote!(.cancel_on(&(#cancel)))));
     lock.extend(options.get("many").map(|count| quote!(.many(#count))));
-    for setter in ["lease", "fixed_lease", "min_hold", "max_hold"] {
+    for setter in [
+        "lease",
+        "fixed_lease",
+        "min_hold",
+        "max_hold",
+        "start_within",
+    ] {
         let (duration, setter) = (options.duration(setter)?, method(setter));
         lock.extend(duration.map(|duration| quote!(.#setter(#duration))));
     }

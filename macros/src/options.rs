@@ -12,7 +12,7 @@ use crate::duration;
 const FLAGS: [&str; 4] = ["non_reentrant", "skip_if_busy", "read", "write"];
 
 /// The options that take a value, each with an example.
-const VALUES: [(&str, &str); 20] = [
+const VALUES: [(&str, &str); 23] = [
     ("client", "self.locks"),
     ("key", r#""order:{order.id}""#),
     ("prefix", r#""order""#),
@@ -32,11 +32,14 @@ const VALUES: [(&str, &str); 20] = [
     ("many", "2"),
     ("cancel_on", "self.stop"),
     ("once_per", r#""1h""#),
+    ("cron", r#""0 3 * * *""#),
+    ("zone", r#""Europe/Berlin""#),
+    ("start_within", r#""10m""#),
     ("period", "period"),
 ];
 
 /// At most one of each group may be given, for the reason that follows it.
-const RIVALS: [(&[&str], &str); 7] = [
+const RIVALS: [(&[&str], &str); 8] = [
     (&["key", "prefix", "names"], "each says what the name is"),
     (&["key", "keys", "names"], "`keys` goes with `prefix`"),
     (&["names", "caller"], "a caller applies to one name"),
@@ -50,12 +53,12 @@ const RIVALS: [(&[&str], &str); 7] = [
         "a permit is never re-entered",
     ),
     (&["busy", "skip_if_busy"], "a skipped call has no error"),
+    (&["once_per", "cron"], "each says when a period begins"),
 ];
 
 /// What has no meaning for a run that either is due or is skipped.
-const NOT_SCHEDULED: [&str; 12] = [
+const NOT_SCHEDULED: [&str; 11] = [
     "wait",
-    "retries",
     "busy",
     "skip_if_busy",
     "fixed_lease",
@@ -103,12 +106,13 @@ impl Options {
     }
 
     fn check(&self) -> Result<()> {
-        for option in NOT_SCHEDULED.iter().filter(|_| self.has("once_per")) {
-            if let Some(span) = self.span(option) {
+        let calendar = self.calendar();
+        for option in NOT_SCHEDULED {
+            if let Some((span, calendar)) = self.span(option).zip(calendar) {
                 let why = "a scheduled function takes one mutex, and runs or is skipped";
                 return Err(Error::new(
                     span,
-                    format!("`{option}` conflicts with `once_per`: {why}; remove one"),
+                    format!("`{option}` conflicts with `{calendar}`: {why}; remove one"),
                 ));
             }
         }
@@ -129,12 +133,27 @@ impl Options {
             ),
             (
                 "period",
-                self.has("once_per"),
+                calendar.is_some(),
                 r#"needs its length: `once_per = "1h"`"#,
             ),
             (
+                "start_within",
+                calendar.is_some(),
+                "needs a period: `once_per` or `cron`",
+            ),
+            (
+                "cron",
+                self.has("zone"),
+                r#"needs a time zone: `zone = "UTC"`"#,
+            ),
+            (
+                "zone",
+                self.has("cron"),
+                r#"needs an expression: `cron = "0 3 * * *"`"#,
+            ),
+            (
                 "retries",
-                waits && !self.tries_once(),
+                calendar.is_some() || (waits && !self.tries_once()),
                 r#"needs the time that each try waits: `wait = "1s"`"#,
             ),
             (
@@ -148,6 +167,11 @@ impl Options {
             }
         }
         Ok(())
+    }
+
+    /// The option that makes this a scheduled function, if any.
+    pub fn calendar(&self) -> Option<&'static str> {
+        ["once_per", "cron"].into_iter().find(|name| self.has(name))
     }
 
     pub fn span(&self, name: &str) -> Option<Span> {

@@ -150,7 +150,7 @@ impl Interrupts {
 
 /// The time limits of one call.
 pub(crate) struct Wait {
-    pub(super) started: Instant,
+    pub(crate) started: Instant,
     patience: Patience,
     request_timeout: Duration,
     outage_timeout: Duration,

@@ -1,6 +1,7 @@
 //! One leader among many processes.
 
 use std::fmt;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::{Duration, Instant};
 
 use crossbeam_channel::Receiver;
@@ -72,8 +73,8 @@ impl Election {
     /// Campaigns, and calls `lead` each time that this process becomes the leader, until it is cancelled or
     /// the client is shut down. It outlasts outages.
     ///
-    /// `lead` should return soon after its [`Term`] ends. Returning sooner resigns. Either way the next
-    /// standby then leads at once, and this process goes to the back of the line.
+    /// `lead` should return soon after its [`Term`] ends. Returning sooner resigns, and so does a
+    /// panic. The next standby then leads at once, and this process goes to the back of the line.
     ///
     /// # Errors
     /// Only those that retrying cannot fix, such as *invalid* or *denied*. Cancellation gives `Ok`.
@@ -87,7 +88,7 @@ impl Election {
                     let end = wakers::calling(move || its_own.resign());
                     let _subscriptions = wait.interrupts.subscribe(&end);
                     if wait.interrupts.ensure_none().is_ok() && term.is_leader() {
-                        lead(&term);
+                        self.lead_once(|| lead(&term));
                     }
                     // A loss or a failure has been logged, and a failed release is retried.
                     let _ = guard.unlock();
@@ -100,6 +101,13 @@ impl Election {
                 Err(error) => return Err(error),
             }
             wait.pause(REST, None);
+        }
+    }
+
+    fn lead_once(&self, lead: impl FnOnce()) {
+        if catch_unwind(AssertUnwindSafe(lead)).is_err() {
+            let message = format_args!("lock {:?}: its leader panicked, and resigns", self.name());
+            self.target.engine.core.reporter.warn(message);
         }
     }
 

@@ -1,4 +1,4 @@
-//! A schedule's run record in Redis.
+//! A schedule's run record, plan and pause in Redis.
 
 use std::time::{Duration, Instant};
 
@@ -9,44 +9,62 @@ use super::keys::HelperKeys;
 use super::{RedisStore, scripts};
 use crate::Result;
 use crate::servers::{Request, unexpected};
-use crate::store::ledger::Ledger;
+use crate::store::ledger::{Ledger, Part};
 use crate::store::{Claim, Name};
 
+/// The helper key of each [`Part`].
+const KEYS: [&str; 3] = ["run", "plan", "pause"];
+
 impl Ledger for RedisStore {
-    fn read_run(&self, lock: &Name, deadline: Instant) -> Result<(Duration, Option<String>)> {
+    fn read(&self, lock: &Name, parts: &[Part], by: Instant) -> Result<(Duration, Vec<String>)> {
         let call = |before: &[&str]| {
-            let mut request = Request::script(&scripts::READ_RUN, before.len() + 1);
-            request
-                .command
-                .arg(before)
-                .arg(HelperKeys::of(lock).named("run"));
+            let mut request = Request::script(&scripts::READ_RUN, before.len() + parts.len());
+            let (mut helpers, command) = (HelperKeys::of(lock), request.command.arg(before));
+            for part in parts {
+                command.arg(helpers.named(KEYS[*part as usize]));
+            }
             request
         };
+        let alone = || (parts.len() == 1).then(|| call(&[]));
         let reply = self
-            .call_or_else(lock, &call(&[lock.key()]), || Some(call(&[])), deadline)?
+            .call_or_else(lock, &call(&[lock.key()]), alone, by)?
             .value;
-        let (now, record): (u64, String) =
-            from_redis_value_ref(&reply).map_err(|_| unexpected(&reply))?;
-        Ok((
-            Duration::from_millis(now),
-            Some(record).filter(|it| !it.is_empty()),
-        ))
+        let (now, texts) = from_redis_value_ref(&reply).map_err(|_| unexpected(&reply))?;
+        Ok((Duration::from_millis(now), texts))
     }
 
     fn write_run(
         &self,
         claim: &Claim,
-        record: &str,
+        [old, new]: [&str; 2],
         ttl: Duration,
-        deadline: Instant,
+        by: Instant,
     ) -> Result<bool> {
         let mut request = Request::script(&scripts::WRITE_RUN, 2);
+        let command = (request.command.arg(claim.key()))
+            .arg(HelperKeys::of(&claim.name).named(KEYS[Part::Run as usize]));
+        command.arg(claim.id()).arg(millis(ttl)).arg(new).arg(old);
+        request.replicas = self.replicas;
+        parse_flag(self.call(&claim.name, &request, by)?.value)
+    }
+
+    fn swap(
+        &self,
+        lock: &Name,
+        part: Part,
+        change: [&str; 2],
+        ttl: Option<Duration>,
+        by: Instant,
+    ) -> Result<bool> {
+        let mut request = Request::script(&scripts::SWAP, 2);
         let command = request
             .command
-            .arg(claim.key())
-            .arg(HelperKeys::of(&claim.name).named("run"));
-        command.arg(claim.id()).arg(millis(ttl)).arg(record);
-        request.replicas = self.replicas;
-        parse_flag(self.call(&claim.name, &request, deadline)?.value)
+            .arg(lock.key())
+            .arg(HelperKeys::of(lock).named(KEYS[part as usize]));
+        command.arg(&change).arg(ttl.map_or(0, millis));
+        if part == Part::Pause {
+            request.replicas = self.replicas;
+        }
+        parse_flag(self.call(lock, &request, by)?.value)
     }
 }

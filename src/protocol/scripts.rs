@@ -44,6 +44,8 @@ pub(super) static READ_RUN: LazyLock<Script> =
     LazyLock::new(|| Script::new([COMMON, include_str!("lua/read_run.lua")].concat()));
 pub(super) static WRITE_RUN: LazyLock<Script> =
     LazyLock::new(|| mutex_script("", STRING_FORMAT, include_str!("lua/mutex/write_run.lua")));
+pub(super) static SWAP: LazyLock<Script> =
+    LazyLock::new(|| Script::new(include_str!("lua/swap.lua").into()));
 pub(super) static FORGET: LazyLock<Script> =
     LazyLock::new(|| mutex_script("", STRING_FORMAT, include_str!("lua/mutex/forget.lua")));
 pub(super) static WAITERS: LazyLock<Script> =

@@ -1,22 +1,41 @@
-//! Where a schedule keeps its last run, beside its lock. Only the built-in stores have one.
+//! Where a schedule keeps its last run, plan and pause, beside its lock. Only the built-in stores have one.
 
 use std::time::{Duration, Instant};
 
 use super::{Claim, Name};
 use crate::{Cancel, Result};
 
-pub(crate) trait Ledger: Send + Sync {
-    /// The store's clock, as time since 1970, and the lock's run record.
-    fn read_run(&self, lock: &Name, deadline: Instant) -> Result<(Duration, Option<String>)>;
+/// A line of text that is stored for a schedule. Empty text stands for none.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) enum Part {
+    Run,
+    Plan,
+    Pause,
+}
 
-    /// Stores a run record, and says whether it did. The claim must have its lock, or have written the
-    /// stored record. The new record must be that same one, or have a later [`position`].
+pub(crate) trait Ledger: Send + Sync {
+    /// The store's clock, as time since 1970, and the text of each part.
+    fn read(&self, lock: &Name, parts: &[Part], by: Instant) -> Result<(Duration, Vec<String>)>;
+
+    /// Changes the run record from the one that was read to a new one, and says whether it did. The
+    /// claim must have its lock, or have written the stored record, which is then marked ` lost=1`. Only
+    /// a holder that read the stored record may replace it by one with no later [`position`].
     fn write_run(
         &self,
         claim: &Claim,
-        record: &str,
+        change: [&str; 2],
         ttl: Duration,
-        deadline: Instant,
+        by: Instant,
+    ) -> Result<bool>;
+
+    /// Changes a plan or pause from the text that was read to a new one, and says whether it did.
+    fn swap(
+        &self,
+        lock: &Name,
+        part: Part,
+        change: [&str; 2],
+        ttl: Option<Duration>,
+        by: Instant,
     ) -> Result<bool>;
 
     /// Is cancelled when a simulator next moves the store's clock.

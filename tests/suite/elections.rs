@@ -38,6 +38,21 @@ fn a_standby_leads_within_a_lease_and_a_frozen_leader_never_believes_it_beside_i
 }
 
 #[test]
+fn a_leader_that_panics_resigns_and_campaigns_again() -> Result<()> {
+    let (cancel, mut tokens) = (Cancel::new(), Vec::new());
+    let election = Client::in_memory().election("a").cancel_on(&cancel);
+    election.run(|term| {
+        tokens.push(term.fencing_token());
+        if tokens.len() == 1 {
+            std::panic::resume_unwind(Box::new(()));
+        }
+        cancel.cancel();
+    })?;
+    assert!(tokens[0] < tokens[1] && election.leader()?.is_none());
+    Ok(())
+}
+
+#[test]
 fn a_campaign_outlasts_an_outage_and_a_wait_for_a_change_can_be_cancelled() -> Result<()> {
     let client = ClientBuilder::in_memory()
         .outage_timeout(Duration::ZERO)

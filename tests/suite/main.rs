@@ -2,6 +2,8 @@
 
 mod background;
 mod behaviour;
+#[cfg(feature = "cron")]
+mod calendars;
 #[cfg(all(unix, feature = "cli"))]
 mod cli;
 mod crowds;

@@ -95,6 +95,21 @@ fn no_list(_order: u8) -> Result<()> {
     Ok(())
 }
 
+#[locked(cron = "0 3 * * *")]
+fn cron_with_no_zone() -> leasehold::Result<Option<()>> {
+    Ok(None)
+}
+
+#[locked(cron = "0 3 * * *", zone = "UTC", once_per = "1h")]
+fn two_calendars() -> leasehold::Result<Option<()>> {
+    Ok(None)
+}
+
+#[locked(start_within = "1m")]
+fn start_within_with_no_period() -> leasehold::Result<()> {
+    Ok(())
+}
+
 fn main() {}
 
 #[locked(once_per = "1h", wait = "3s")]

@@ -25,7 +25,7 @@ pub enum Action {
     /// Take a lock, run a command, and release the lock
     #[cfg(unix)]
     #[command(after_help = exit::HELP)]
-    Run(Job),
+    Run(Box<Job>),
     /// Show who holds a lock or runs a run-once job, who waits for it, and any deadlock
     Status {
         name: String,
@@ -52,6 +52,41 @@ pub enum Action {
         #[arg(value_name = "KEY")]
         name: String,
     },
+    /// Show when a scheduled job next runs, or when a cron expression matches
+    #[command(group = clap::ArgGroup::new("source").args(["name", "cron"]).required(true))]
+    Next {
+        /// A job that has stored its calendar on the server
+        name: Option<String>,
+        /// An expression to try, which needs no server
+        #[arg(long, value_name = "EXPR", requires = "zone")]
+        cron: Option<String>,
+        /// The expression's time zone, such as Europe/Berlin, UTC or +08:00
+        #[arg(long, conflicts_with = "name")]
+        zone: Option<String>,
+        /// How many times to show
+        #[arg(long, value_name = "N", default_value_t = 5)]
+        count: usize,
+        /// Print a JSON array of times
+        #[arg(long)]
+        json: bool,
+    },
+    /// Stop a scheduled job from starting on any machine
+    Pause {
+        #[command(flatten)]
+        job: Steered,
+        /// End the pause after this long [default: never]
+        #[arg(long = "for", value_name = "TIME", value_parser = time)]
+        length: Option<Duration>,
+        /// Text of your own, such as a reason, that `status` shows after your user name
+        #[arg(long, value_name = "TEXT")]
+        label: Option<String>,
+    },
+    /// End a scheduled job's pause
+    Resume(Steered),
+    /// Give a scheduled job's failed period one more attempt. Exits with 1 if it has none
+    Retry(Steered),
+    /// Remove the record of a scheduled job's last run, so that its period can run again
+    Reset(Steered),
     /// Free a lock whoever holds it
     Unlock {
         name: String,
@@ -71,11 +106,19 @@ pub enum Action {
 }
 
 #[derive(clap::Args)]
+pub struct Steered {
+    pub name: String,
+    /// Print a JSON object with the outcome, and the job's last run, next runs and pause
+    #[arg(long)]
+    pub json: bool,
+}
+
+#[derive(clap::Args)]
 pub struct Output {
     /// Print a JSON array of holders
     #[arg(long)]
     pub json: bool,
-    /// Print a JSON object of holders, waiters, deadlocks and run-once records
+    /// Print a JSON object of holders, waiters, deadlocks, run-once records and schedules
     #[arg(long, conflicts_with = "json")]
     pub json_full: bool,
 }
@@ -102,9 +145,28 @@ pub struct Job {
     #[arg(long, value_name = "TIME", value_parser = time)]
     pub kill_after: Option<Duration>,
     /// Run only if no machine has yet in this period, such as 1h. Otherwise exit as for a busy lock
-    #[arg(long, value_name = "TIME", value_parser = time, group = "kind")]
-    #[arg(conflicts_with_all = ["wait", "min_hold"])]
+    #[arg(long, value_name = "TIME", value_parser = time, groups = ["kind", "calendar"])]
+    #[arg(conflicts_with = "min_hold")]
     pub once_per: Option<Duration>,
+    /// The same, for periods that begin when a crontab's five fields or Spring's six match
+    #[arg(long, value_name = "EXPR", groups = ["kind", "calendar"])]
+    #[arg(requires = "zone", conflicts_with = "min_hold")]
+    pub cron: Option<String>,
+    /// The time zone of --cron, such as Europe/Berlin, UTC or +08:00
+    #[arg(long, requires = "cron", conflicts_with_all = ["once_per", "permits", "read", "write"])]
+    pub zone: Option<String>,
+    /// Let later calls try a failed period up to N more times
+    #[arg(long, value_name = "N", requires = "calendar")]
+    pub retries: Option<u32>,
+    /// Skip a period that began longer ago than this
+    #[arg(long, value_name = "TIME", value_parser = time, requires = "calendar")]
+    pub start_within: Option<Duration>,
+    /// Run even if the job is paused or not due, and use up the period
+    #[arg(long, requires = "calendar")]
+    pub now: bool,
+    /// Run even if the job is paused or not due, and leave the period as it is
+    #[arg(long, requires = "calendar", conflicts_with = "now")]
+    pub extra: bool,
     /// Take one of N permits, so that N commands can run at once
     #[arg(long, value_name = "N", group = "kind")]
     pub permits: Option<u32>,
@@ -134,8 +196,14 @@ pub struct Job {
 
 #[cfg(unix)]
 impl Job {
+    pub fn is_scheduled(&self) -> bool {
+        self.once_per.is_some() || self.cron.is_some()
+    }
+
+    /// Whether finding the lock busy is expected, and no news.
     pub fn tries_once(&self) -> bool {
-        self.nonblock || self.once_per.is_some() || self.wait == Some(Duration::ZERO)
+        let is_triggered = self.is_scheduled() && !self.now && !self.extra;
+        self.nonblock || is_triggered || self.wait == Some(Duration::ZERO)
     }
 }
 

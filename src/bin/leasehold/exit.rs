@@ -43,8 +43,8 @@ pub fn say(message: &str) {
     let _ = writeln!(io::stderr(), "leasehold: {}", defuse(message));
 }
 
-/// Sends the client's log to standard error.
-pub fn show_log() {
+/// Sends the client's log to standard error: all of it, or only what a schedule tells its operator.
+pub fn show_log(all: bool) {
     struct Logger;
     impl log::Log for Logger {
         fn enabled(&self, metadata: &log::Metadata<'_>) -> bool {
@@ -52,15 +52,23 @@ pub fn show_log() {
         }
 
         fn log(&self, record: &log::Record<'_>) {
-            if self.enabled(record.metadata()) {
-                say(&record.args().to_string());
+            let (line, all) = (
+                record.args().to_string(),
+                log::max_level() > log::Level::Warn,
+            );
+            if self.enabled(record.metadata()) && (all || line.starts_with("schedule ")) {
+                say(&line);
             }
         }
 
         fn flush(&self) {}
     }
     if log::set_logger(&Logger).is_ok() {
-        log::set_max_level(log::LevelFilter::Debug);
+        log::set_max_level(if all {
+            log::LevelFilter::Debug
+        } else {
+            log::LevelFilter::Warn
+        });
     }
 }
 

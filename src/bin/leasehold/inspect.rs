@@ -6,6 +6,7 @@ use leasehold::{Client, ErrorKind, Format, Holder, Mode, Result};
 use crate::args::Output;
 use crate::exit::{self, Failure, print};
 use crate::report::Report;
+use crate::schedules::Overview;
 use crate::text::escape;
 
 /// A name can be both a lock's and a run-once job's key, so this shows both.
@@ -34,7 +35,7 @@ pub fn status(
         holders: found,
         waiters: if_allowed("waiters", diagnostics::waiters(client, &names))?,
         record: record.map(|time_left| (key, time_left)),
-        last_run: if_allowed("scheduled runs", client.schedule(name).last_run())?,
+        schedule: if_allowed("scheduled runs", Overview::of(&client.schedule(name)))?,
     };
     report.show(output, Some(name))?;
     let is_held = !report.holders.is_empty();
@@ -53,7 +54,7 @@ pub fn list(client: &Client, prefix: &str, output: &Output) -> Result<u8, Failur
         waiters: if_allowed("waiters", diagnostics::waiters(client, &names))?,
         holders,
         record: None,
-        last_run: None,
+        schedule: Overview::default(),
     };
     report.show(output, None)?;
     Ok(0)

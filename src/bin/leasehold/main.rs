@@ -14,6 +14,7 @@ mod records;
 mod report;
 #[cfg(unix)]
 mod run;
+mod schedules;
 #[cfg(unix)]
 mod signals;
 #[cfg(unix)]
@@ -42,8 +43,16 @@ fn main() -> ExitCode {
 }
 
 fn act(args: &Args) -> Result<u8, Failure> {
-    if args.connection.verbose {
-        exit::show_log();
+    exit::show_log(args.connection.verbose);
+    if let Action::Next {
+        cron: Some(cron),
+        zone: Some(zone),
+        count,
+        json,
+        ..
+    } = &args.action
+    {
+        return schedules::show_times(&schedules::try_out(cron, zone, *count)?, *json);
     }
     let builder = args.connection.builder()?;
     match &args.action {
@@ -57,6 +66,20 @@ fn act(args: &Args) -> Result<u8, Failure> {
         Action::List { prefix, output } => inspect::list(&connect(builder)?, prefix, output),
         Action::Peek { name } => records::peek(&connect(builder)?, name),
         Action::Forget { name } => records::forget(&connect(builder)?, name),
+        Action::Next {
+            name, count, json, ..
+        } => schedules::next(
+            &connect(builder)?,
+            name.as_deref().unwrap_or_default(),
+            *count,
+            *json,
+        ),
+        Action::Pause { job, length, label } => {
+            schedules::pause(&connect(builder)?, job, *length, label.as_deref())
+        }
+        Action::Resume(job) => schedules::resume(&connect(builder)?, job),
+        Action::Retry(job) => schedules::retry(&connect(builder)?, job),
+        Action::Reset(job) => schedules::reset(&connect(builder)?, job),
         Action::Unlock { name, foreign, .. } => inspect::unlock(&connect(builder)?, name, *foreign),
         Action::Doctor { json } => doctor::examine(builder, *json),
     }

@@ -2,14 +2,15 @@
 
 use std::collections::{BTreeSet, HashMap};
 use std::io;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use leasehold::diagnostics::ONCE;
-use leasehold::{Holder, LastRun, Mode, Waiter};
+use leasehold::{Holder, Mode, Waiter};
 use serde_json::{Value, json};
 
 use crate::args::Output;
 use crate::exit::print;
+use crate::schedules::Overview;
 use crate::text::{ascii_json, defuse, escape, table, time};
 
 pub struct Report<'a> {
@@ -17,7 +18,7 @@ pub struct Report<'a> {
     pub waiters: Vec<Waiter>,
     /// The key of a run-once record, and how much longer it is kept.
     pub record: Option<(&'a str, Duration)>,
-    pub last_run: Option<LastRun>,
+    pub schedule: Overview,
 }
 
 impl Report<'_> {
@@ -76,20 +77,7 @@ impl Report<'_> {
             let (key, left) = (escape(key), time(Some(time_left)));
             format!("{key} has run once, and its record is kept for {left} more")
         }));
-        lines.extend(self.last_run.as_ref().map(|run| {
-            let (period, started) = (moment(run.period_start()), moment(run.started()));
-            let mut line = format!(
-                "last run: {}, for the period of {period}, began {started}",
-                run_state(run)
-            );
-            line.extend(
-                run.duration()
-                    .map(|took| format!(", took {}", time(Some(took)))),
-            );
-            line.extend((run.attempt() > 1).then(|| format!(", attempt {}", run.attempt())));
-            line.extend((run.skipped() > 0).then(|| format!(", after {} skipped", run.skipped())));
-            format!("{line}, on {}", run.runner())
-        }));
+        lines.extend(self.schedule.lines());
         lines
     }
 
@@ -133,23 +121,12 @@ impl Report<'_> {
                 "behind": waiter.behind(),
             })
         };
-        json!({
+        self.schedule.beside(json!({
             "holders": self.holders_json(),
             "waiters": Value::from_iter(self.waiters.iter().map(waiter)),
-            "last_run": self.last_run.as_ref().map(|run| json!({
-                "state": run_state(run),
-                "period_start": moment(run.period_start()),
-                "started": moment(run.started()),
-                "duration_ms": run.duration().map(millis),
-                "attempt": run.attempt(),
-                "skipped": run.skipped(),
-                "host": run.runner().host(),
-                "pid": run.runner().pid(),
-                "label": run.runner().label(),
-            })),
             "deadlocks": self.deadlocks(),
             "record": self.record.map(|(key, left)| json!({"key": key, "time_left_ms": millis(left)})),
-        })
+        }))
     }
 }
 
@@ -172,12 +149,4 @@ fn state(holder: &Holder) -> &'static str {
     } else {
         "running"
     }
-}
-
-fn run_state(run: &LastRun) -> String {
-    format!("{:?}", run.state()).to_lowercase()
-}
-
-fn moment(time: SystemTime) -> String {
-    humantime::format_rfc3339_seconds(time).to_string()
 }

@@ -3,12 +3,13 @@
 use std::io::{self, IsTerminal};
 use std::time::{Duration, UNIX_EPOCH};
 
-use leasehold::{Client, ClientBuilder, ErrorKind, Guard, Held, Holder, Lease};
+use leasehold::{Client, ClientBuilder, ErrorKind, Guard, Held, Holder, Lease, Period, Schedule};
 
 use crate::args::Job;
 use crate::connection::connect;
 use crate::exit::{Failure, say};
 use crate::limits::Limits;
+use crate::schedules;
 use crate::signals::Signals;
 use crate::supervise::supervise;
 
@@ -35,6 +36,9 @@ impl From<leasehold::Error> for Stop {
 
 pub fn run(builder: ClientBuilder, job: &Job) -> Result<u8, Failure> {
     let (limits, signals) = (Limits::of(job)?, Signals::catch()?);
+    if let (Some(cron), Some(zone)) = (&job.cron, &job.zone) {
+        schedules::try_out(cron, zone, 0)?;
+    }
     let client = connect(builder)?;
     let command = |hold: &dyn Held, period| match supervise(hold, (job, period), &limits, &signals)
     {
@@ -42,9 +46,10 @@ pub fn run(builder: ClientBuilder, job: &Job) -> Result<u8, Failure> {
         Ok(code) => Err(Stop::Exited(code)),
         Err(failure) => Err(Stop::Failed(failure)),
     };
-    let outcome = match job.once_per {
-        Some(length) => once_per(&client, job, length, command),
-        None => under_lock(&client, job, |hold| command(hold, None)),
+    let outcome = if job.is_scheduled() {
+        scheduled(&client, job, command)
+    } else {
+        under_lock(&client, job, |hold| command(hold, None))
     };
     client.shutdown(Duration::from_secs(1));
     match outcome {
@@ -61,24 +66,34 @@ pub fn run(builder: ClientBuilder, job: &Job) -> Result<u8, Failure> {
 }
 
 /// `command` gets the second at which its period began.
-fn once_per(
+fn scheduled(
     client: &Client,
     job: &Job,
-    length: Duration,
     command: impl FnOnce(&dyn Held, Option<u64>) -> Result<(), Stop>,
 ) -> Result<(), Stop> {
-    let schedule = with_settings!(client.schedule(&job.name), job).every(length);
-    let ran = schedule.run_if_due(|period, guard| {
-        let start = period
-            .start()
-            .duration_since(UNIX_EPOCH)
-            .unwrap_or_default();
-        command(guard, Some(start.as_secs()))
-    })?;
-    let message = format!(
-        "{:?} has had its run in this period, or is running",
-        job.name
-    );
+    let schedule =
+        with_settings!(client.schedule(&job.name), job).retries(job.retries.unwrap_or(0));
+    let schedule = match (&job.cron, &job.zone) {
+        (Some(cron), Some(zone)) => schedule.cron(cron, zone),
+        _ => schedule.every(job.once_per.unwrap_or_default()),
+    };
+    let schedule = job
+        .start_within
+        .into_iter()
+        .fold(schedule, Schedule::start_within);
+    let wait = job.wait.or(job.nonblock.then_some(Duration::ZERO));
+    let schedule = wait.into_iter().fold(schedule, Schedule::wait);
+    let command = |period: &Period, guard: &Guard| {
+        let start = period.start().duration_since(UNIX_EPOCH);
+        command(guard, Some(start.unwrap_or_default().as_secs()))
+    };
+    if job.now {
+        return schedule.run_now(command);
+    } else if job.extra {
+        return schedule.run_extra(command);
+    }
+    let message = format!("{:?} is not due, or is paused or running", job.name);
+    let ran = schedule.run_if_due(command)?;
     ran.ok_or_else(|| Stop::Lock(leasehold::Error::new(ErrorKind::Busy, message)))
 }
 

@@ -3,8 +3,11 @@
 use std::ops::Range;
 use std::time::Duration;
 
-use crate::Result;
 use crate::held::{LONGEST, check_duration};
+use crate::{Error, ErrorKind, Result};
+
+/// A cron expression's periods are counted one by one, and no further than this.
+pub(super) const MOST_COUNTED: u64 = 10_000;
 
 #[derive(Clone, Debug)]
 pub(super) enum Calendar {
@@ -20,6 +23,49 @@ impl Calendar {
         Ok(Self::Every(
             Duration::from_millis(length.as_millis() as u64),
         ))
+    }
+
+    /// `every <n>ms`, or `<expression> in <zone>`.
+    pub(super) fn text(&self) -> String {
+        match self {
+            Self::Every(length) => format!("every {}ms", length.as_millis()),
+            #[cfg(feature = "cron")]
+            Self::Cron(cron) => cron.text.clone(),
+        }
+    }
+
+    /// Reads what [`text`](Self::text) gave.
+    pub(super) fn parse(text: &str) -> Result<Self> {
+        #[cfg(feature = "cron")]
+        if let Some((expression, zone)) = text.rsplit_once(" in ") {
+            return Ok(Self::Cron(
+                super::cron::Cron::parse(expression, zone)?.into(),
+            ));
+        }
+        let millis = || {
+            text.strip_prefix("every ")?
+                .strip_suffix("ms")?
+                .parse()
+                .ok()
+        };
+        let unknown = "its stored calendar needs the feature `cron`, or a later version";
+        let millis = millis().ok_or_else(|| Error::new(ErrorKind::Unsupported, unknown))?;
+        Self::every(Duration::from_millis(millis))
+    }
+
+    /// The length of every period, unless this is a cron expression.
+    pub(super) fn length(&self) -> Option<Duration> {
+        match self {
+            Self::Every(length) => Some(*length),
+            #[cfg(feature = "cron")]
+            Self::Cron(_) => None,
+        }
+    }
+
+    /// Whether one of its periods begins at `start`, and ends at `end` if that is known.
+    pub(super) fn has_period(&self, start: Duration, end: Option<Duration>) -> bool {
+        (self.period_at(start))
+            .is_ok_and(|it| it.start == start && end.is_none_or(|end| end == it.end))
     }
 
     pub(super) fn period_at(&self, now: Duration) -> Result<Range<Duration>> {

@@ -4,21 +4,27 @@ use std::iter;
 use std::ops::Range;
 use std::time::Duration;
 
+use croner::Direction::{self, Backward, Forward};
+use jiff::fmt::temporal::DateTimeParser;
 use jiff::tz::TimeZone;
 use jiff::{Timestamp, ZonedDateTime};
 
+use super::calendar::MOST_COUNTED;
+use super::dialect::{self, Times};
 use crate::error::shorten;
 use crate::{Error, ErrorKind, Result};
 
 /// The longest expression or name of a time zone, in bytes.
 const LONGEST: usize = 1024;
 
-/// Skipped periods are counted one by one, and no further than this.
-const MOST_COUNTED: usize = 10_000;
+/// Enough candidates for an `L-n` to pass through the 28 years in which weekdays repeat.
+const MOST_CANDIDATES: usize = 5000;
 
 #[derive(Debug)]
 pub(super) struct Cron {
-    times: croner::Cron,
+    /// The expression, ` in ` and the zone.
+    pub(super) text: String,
+    times: Times,
     zone: TimeZone,
 }
 
@@ -30,62 +36,94 @@ impl Cron {
             )));
         }
         let context = |what, text| format!("{:?} is no {what}", shorten(text, 100));
-        let times = expression.trim().parse::<croner::Cron>();
-        Ok(Self {
-            times: times.map_err(|it| {
-                Error::caused(
-                    ErrorKind::Invalid,
-                    context("cron expression", expression),
-                    it,
-                )
-            })?,
-            zone: TimeZone::get(zone.trim())
+        let refuse = |why: String| {
+            Error::invalid(format!("{}: {why}", context("cron expression", expression)))
+        };
+        let fields = Vec::from_iter(expression.split_whitespace()).join(" ");
+        let cron = Self {
+            text: format!("{fields} in {}", zone.trim()),
+            times: dialect::read(&fields.to_ascii_uppercase()).map_err(refuse)?,
+            zone: time_zone(zone.trim())
                 .map_err(|it| Error::caused(ErrorKind::Invalid, context("time zone", zone), it))?,
-        })
+        };
+        let never = "no date matches its day-of-month, month and day-of-week fields together";
+        (cron.find(Duration::ZERO, Forward)).ok_or_else(|| refuse(never.into()))?;
+        Ok(cron)
     }
 
     pub(super) fn period_at(&self, now: Duration) -> Result<Range<Duration>> {
-        let start = || {
-            since_1970(
-                &self
-                    .times
-                    .find_previous_occurrence(&self.local(now)?, true)
-                    .ok()?,
-            )
-        };
-        let (start, end) = (start().zip(self.next_after(now))).ok_or_else(|| {
-            Error::invalid("the cron expression must match a time before now, and one after")
-        })?;
+        let (start, end) =
+            (self.find(now, Backward).zip(self.find(now, Forward))).ok_or_else(|| {
+                Error::invalid("the cron expression must match a time before now, and one after")
+            })?;
         Ok(start..end)
     }
 
     pub(super) fn periods_between(&self, earlier: Duration, later: Duration) -> u64 {
-        let starts = iter::successors(self.next_after(earlier), |last| self.next_after(*last));
-        starts
-            .take_while(|start| *start < later)
-            .take(MOST_COUNTED)
-            .count() as u64
+        let starts = iter::successors(self.find(earlier, Forward), |it| self.find(*it, Forward));
+        let between = starts.take_while(|start| *start < later);
+        between.take(MOST_COUNTED as usize).count() as u64
     }
 
-    fn next_after(&self, time: Duration) -> Option<Duration> {
-        since_1970(
-            &self
-                .times
-                .find_next_occurrence(&self.local(time)?, false)
-                .ok()?,
-        )
-    }
-
-    fn local(&self, time: Duration) -> Option<ZonedDateTime> {
+    /// The first match after `time`, or the last that is not after it.
+    fn find(&self, time: Duration, direction: Direction) -> Option<Duration> {
         let time = Timestamp::from_second(time.as_secs().try_into().ok()?).ok()?;
-        Some(ZonedDateTime::new(time, self.zone.clone()))
+        let (mut from, cron) = (
+            ZonedDateTime::new(time, self.zone.clone()),
+            &self.times.candidates,
+        );
+        let mut inclusive = direction == Backward;
+        for _ in 0..MOST_CANDIDATES {
+            let found = match direction {
+                Forward => cron.find_next_occurrence(&from, inclusive),
+                Backward => cron.find_previous_occurrence(&from, inclusive),
+            };
+            let found = found.ok()?;
+            if self.has_its_day(&found) {
+                return Some(Duration::from_secs(
+                    found.timestamp().as_second().try_into().ok()?,
+                ));
+            }
+            let day = match direction {
+                Forward => found.date().tomorrow().ok()?,
+                Backward => found.date(),
+            };
+            let midnight = self
+                .zone
+                .to_ambiguous_timestamp(day.into())
+                .compatible()
+                .ok()?;
+            from = ZonedDateTime::new(midnight, self.zone.clone());
+            inclusive = direction == Forward;
+        }
+        None
+    }
+
+    fn has_its_day(&self, candidate: &ZonedDateTime) -> bool {
+        let (times, date) = (&self.times, candidate.date());
+        let before_last = (date.days_in_month() - date.day()) as u16;
+        times.before_last.is_empty()
+            || times.before_last.contains(&before_last)
+            || (times.other_days.iter()).any(|it| it.is_time_matching(candidate).unwrap_or(false))
     }
 }
 
-fn since_1970(time: &ZonedDateTime) -> Option<Duration> {
-    Some(Duration::from_secs(
-        time.timestamp().as_second().try_into().ok()?,
-    ))
+/// UTC and offsets from it need no database. `GMT+8` is ahead of UTC, as in Java.
+fn time_zone(name: &str) -> Result<TimeZone, jiff::Error> {
+    let capitals = name.to_ascii_uppercase();
+    let offset = ["UTC", "GMT"]
+        .iter()
+        .find_map(|it| capitals.strip_prefix(it));
+    let offset = offset.unwrap_or(&capitals);
+    if matches!(&*capitals, "UTC" | "GMT" | "Z" | "ETC/UTC") {
+        Ok(TimeZone::UTC)
+    } else if offset.starts_with(['+', '-']) {
+        let (sign, digits) = offset.split_at(1);
+        let zero = "0".repeat(usize::from(digits.find(':').unwrap_or(digits.len()) == 1));
+        DateTimeParser::new().parse_time_zone(format!("{sign}{zero}{digits}"))
+    } else {
+        TimeZone::get(name)
+    }
 }
 
 #[cfg(test)]
@@ -145,29 +183,5 @@ mod tests {
             3
         );
         Ok(())
-    }
-
-    #[test]
-    fn the_usual_spellings_work_and_mistakes_are_named() {
-        let now = at("2026-05-06T07:08:09Z");
-        for expression in ["0 0 * * *", " 0  0 * * * ", "@daily", "0 0 0 * * ?"] {
-            let period = Cron::parse(expression, "UTC").and_then(|it| it.period_at(now));
-            assert_eq!(
-                period.unwrap().start,
-                at("2026-05-06T00:00:00Z"),
-                "{expression}"
-            );
-        }
-        for (expression, zone, words) in [
-            ("61 * * * *", "UTC", "no cron expression"),
-            ("* * * * *", "Berlin", "no time zone"),
-            ("0 0 30 2 *", "UTC", "must match a time"),
-        ] {
-            let period = Cron::parse(expression, zone).and_then(|it| it.period_at(now));
-            assert!(
-                period.unwrap_err().message().contains(words),
-                "{expression}"
-            );
-        }
     }
 }

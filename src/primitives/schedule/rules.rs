@@ -1,54 +1,161 @@
 //! Whether a period is due. This only reckons, on the store's clock.
 
+use std::ops::Range;
 use std::time::Duration;
 
-use super::calendar::Calendar;
-use super::run::{LastRun, Period, RunState};
+use super::calendar::{Calendar, MOST_COUNTED};
+use super::plan::Plan;
+use super::run::{LastRun, Period};
+use super::steering::Pause;
 use crate::Result;
 
 /// The most that an outside trigger may come before its period, unless a third of the period is less.
 const MOST_EARLY: Duration = Duration::from_secs(30);
 
-/// The store's clock, and the last run that it has a record of.
+/// How late the first run of a cron expression may start, unless `start_within` says.
+const JUST_BEGUN: Duration = Duration::from_secs(5 * 60);
+
+/// How far daylight saving moves a trigger. A record that is further ahead comes from a wrong clock.
+const HOUR: Duration = Duration::from_secs(3600);
+
+/// How far apart two triggers can be, and still be for the same time of day.
+pub(super) const SAME_TIME: Duration = Duration::from_secs(5 * 60);
+
+/// The store's clock, and what it has for a schedule.
+#[derive(Default)]
 pub(super) struct Reading {
     pub(super) now: Duration,
     pub(super) last: Option<LastRun>,
+    pub(super) plan: Option<Plan>,
+    pub(super) pause: Option<Pause>,
+    /// The text of the run record, the plan and the pause, for a write that replaces one.
+    pub(super) stored: [String; 3],
 }
 
 pub(super) struct Rules<'a> {
     pub(super) calendar: &'a Calendar,
     pub(super) retries: u32,
-    pub(super) start_within: Duration,
+    pub(super) start_within: Option<Duration>,
+    /// A scheduler of the caller's decides when to ask.
+    pub(super) is_triggered: bool,
 }
 
 impl Rules<'_> {
-    /// The present period, if it should be run by whoever gets the lock.
-    pub(super) fn due(&self, Reading { now, last }: &Reading) -> Result<Option<Period>> {
-        let span = self.calendar.period_at(*now)?;
-        let (attempt, skipped) = match last {
-            _ if *now - span.start > self.start_within => return Ok(None),
-            None => (1, 0),
-            Some(last) if last.period < span.start => {
-                (1, self.calendar.periods_between(last.period, span.start))
+    /// The period that should be run by whoever gets the lock, if any.
+    pub(super) fn due(&self, reading: &Reading) -> Result<Option<Period>> {
+        let (span, now) = (self.calendar.period_at(reading.now)?, reading.now);
+        if reading.pause.is_some() || self.gives_way(reading, &span) {
+            return Ok(None);
+        }
+        if self.is_moved_by_daylight_saving(reading, &span) {
+            return Ok(Some(
+                self.period(reading, self.calendar.period_at(span.end)?),
+            ));
+        }
+        let is_in_time = self.is_in_time(reading, &span);
+        let is_due = match (trusted(reading, &span), &reading.last) {
+            (Some(last), _) if last.period == span.start => {
+                last.is_wanted_again
+                    || (is_in_time && !last.is_done && last.attempt <= self.retries)
             }
-            Some(last)
-                if last.period == span.start
-                    && last.state != RunState::Succeeded
-                    && last.attempt <= self.retries =>
-            {
-                (last.attempt + 1, last.skipped)
+            (Some(last), _) => is_in_time && last.period < span.start,
+            // The run on the wrong clock counted the periods since the run before it.
+            (None, Some(ahead)) if ahead.skipped != MOST_COUNTED => {
+                is_in_time && self.calendar.periods_between(now, ahead.period) != ahead.skipped
             }
-            Some(_) => return Ok(None),
+            (None, _) => is_in_time,
         };
-        Ok(Some(Period {
+        Ok(is_due.then(|| self.period(reading, span)))
+    }
+
+    /// What a run for `span` would be, after the last run.
+    pub(super) fn period(&self, reading: &Reading, span: Range<Duration>) -> Period {
+        let (attempt, skipped, replaced) = match trusted(reading, &span) {
+            None => (1, 0, None),
+            Some(last) if last.period == span.start => (
+                last.attempt.saturating_add(1),
+                last.skipped,
+                last.replaced.clone(),
+            ),
+            Some(last) if self.owns(last) => {
+                let skipped = self.calendar.periods_between(last.period, span.start);
+                (1, skipped, last.replaced.clone())
+            }
+            Some(last) => (1, 0, last.end.map(|end| last.period..end)),
+        };
+        Period {
             span,
             attempt,
             skipped,
-        }))
+            replaced,
+        }
+    }
+
+    /// A run is this calendar's if it was for one of its periods, however the calendar was spelled.
+    fn owns(&self, last: &LastRun) -> bool {
+        self.calendar.has_period(last.period, last.end)
+    }
+
+    /// Whether this calendar, and no other, has been in use since `time`.
+    fn is_in_use_since(&self, reading: &Reading, time: Duration) -> bool {
+        (reading.plan.iter())
+            .any(|plan| plan.since <= time && plan.calendar == self.calendar.text())
+    }
+
+    /// A new cron expression does not run a period that began long before it was deployed.
+    fn is_in_time(&self, reading: &Reading, span: &Range<Duration>) -> bool {
+        let age = reading.now - span.start;
+        age <= self.start_within.unwrap_or(JUST_BEGUN)
+            || self.start_within.is_none()
+                && (self.calendar.length().is_some()
+                    || self.is_in_use_since(reading, span.start)
+                    || trusted(reading, span).is_some_and(|last| self.owns(last)))
+    }
+
+    /// Whether the calendar that replaced this one still seems to be in use, so that both would run.
+    /// After a roll-back it falls silent, and this one goes on.
+    pub(super) fn gives_way(&self, reading: &Reading, span: &Range<Duration>) -> bool {
+        trusted(reading, span).is_some_and(|last| {
+            (last.replaced.iter()).any(|it| self.calendar.has_period(it.start, Some(it.end)))
+                && last.end.is_some_and(|end| reading.now < end)
+                && !self.owns(last)
+                && !self.is_in_use_since(reading, span.start.saturating_sub(JUST_BEGUN))
+        })
+    }
+
+    /// Whether a trigger at a fixed local time has been moved back across the edge of its period. It
+    /// then comes an hour too soon after the last, with none between, and stays early all summer.
+    fn is_moved_by_daylight_saving(&self, reading: &Reading, span: &Range<Duration>) -> bool {
+        let (Some(length), Some(last)) = (self.watched_length(), &reading.last) else {
+            return false;
+        };
+        let expected = last.started + length - HOUR * u32::from(last.started >= last.period);
+        last.period == span.start
+            && self.owns(last)
+            && reading.now.abs_diff(expected) <= SAME_TIME
+            && span.end - reading.now <= HOUR + SAME_TIME
+            && (reading.plan.iter()).all(|plan| plan.asked <= last.started)
+    }
+
+    /// Whether this trigger shows that triggers come more often than once in a period.
+    pub(super) fn is_spare_trigger(&self, reading: &Reading, span: &Range<Duration>) -> bool {
+        self.watched_length().is_some()
+            && span.end - reading.now > HOUR + SAME_TIME
+            && reading.last.as_ref().is_some_and(|last| {
+                last.period == span.start
+                    && reading.now > last.started + HOUR / 2
+                    && (reading.plan.iter()).all(|plan| plan.asked <= last.started)
+            })
+    }
+
+    /// In a shorter period, a trigger that is an hour early is more likely a spare one.
+    fn watched_length(&self) -> Option<Duration> {
+        (self.calendar.length()).filter(|length| self.is_triggered && *length >= HOUR * 6)
     }
 
     /// When the next period begins, if a trigger that comes now is an early one for that period.
-    pub(super) fn awaited_edge(&self, Reading { now, last }: &Reading) -> Result<Option<Duration>> {
+    pub(super) fn awaited_edge(&self, reading: &Reading) -> Result<Option<Duration>> {
+        let Reading { now, last, .. } = reading;
         let span = self.calendar.period_at(*now)?;
         let margin = ((span.end - span.start) / 3).min(MOST_EARLY);
         // Triggers that come this late in every period are not aimed at its edge. If they waited, those
@@ -65,11 +172,16 @@ impl Rules<'_> {
         let reach = match last {
             Some(last) if is_habit(last) => return Ok(None),
             Some(last) if last.period == span.start => margin,
-            _ if *now - span.start > self.start_within => margin,
+            _ if !self.is_in_time(reading, &span) => margin,
             _ => margin * 2 / 3,
         };
         Ok((span.end - *now <= reach).then_some(span.end))
     }
+}
+
+/// The last run, unless the store's clock was so far ahead then that waiting for it would lose runs.
+pub(super) fn trusted<'a>(reading: &'a Reading, span: &Range<Duration>) -> Option<&'a LastRun> {
+    (reading.last.as_ref()).filter(|last| last.period <= span.end.max(reading.now + HOUR))
 }
 
 #[cfg(test)]
@@ -77,21 +189,17 @@ mod tests {
     use super::*;
     use crate::store::{Claim, Mode};
 
-    const HOUR: Duration = Duration::from_secs(3600);
-
     /// The periods that are run when each of `machines` triggers hourly, at `phase` give or take 5 s.
     fn runs(machines: u32, phase: Duration, seed: u64) -> Result<Vec<u64>> {
         let (calendar, mut rng) = (Calendar::every(HOUR)?, fastrand::Rng::with_seed(seed));
         let rules = Rules {
             calendar: &calendar,
             retries: 0,
-            start_within: Duration::MAX,
+            start_within: None,
+            is_triggered: true,
         };
         let (claim, mut runs) = (Claim::new("a", Mode::Mutex)?, Vec::new());
-        let mut reading = Reading {
-            now: Duration::ZERO,
-            last: None,
-        };
+        let mut reading = Reading::default();
         for hour in 10..110 {
             let jitter = |_| {
                 HOUR * hour + phase + Duration::from_millis(rng.u64(..10_000))
@@ -141,10 +249,14 @@ mod tests {
         let rules = Rules {
             calendar: &Calendar::every(HOUR)?,
             retries: 0,
-            start_within: HOUR / 60,
+            start_within: Some(HOUR / 60),
+            is_triggered: true,
         };
-        let (now, last) = (HOUR * 10 - Duration::from_secs(25), None);
-        assert_eq!(rules.awaited_edge(&Reading { now, last })?, Some(HOUR * 10));
+        let reading = Reading {
+            now: HOUR * 10 - Duration::from_secs(25),
+            ..Reading::default()
+        };
+        assert_eq!(rules.awaited_edge(&reading)?, Some(HOUR * 10));
         Ok(())
     }
 

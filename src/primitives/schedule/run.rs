@@ -1,6 +1,7 @@
 //! One run of a scheduled job, and its stored record:
 //!
-//! `1 <period> <step> <stamp> attempt=<n> skipped=<n> started=<ms> [took=<ms> ok=<0|1>]`
+//! `1 <period> <step> <stamp> attempt=<n> skipped=<n> started=<ms> end=<ms>
+//! [replaced=<ms>-<ms>] [took=<ms> ok=<0|1>] [lost=1] [retry=1]`
 
 use std::ops::Range;
 use std::time::{Duration, SystemTime};
@@ -13,12 +14,18 @@ use crate::{Error, ErrorKind, Holder, Result};
 /// A stored time past this many milliseconds, in the year 6429, is damage.
 const LATEST: u64 = 1 << 47;
 
+pub(super) fn stored_time(millis: &str) -> Option<Duration> {
+    (millis.parse().ok().filter(|it| *it < LATEST)).map(Duration::from_millis)
+}
+
 /// The period that a scheduled job is run for. Its times are on the server's clock.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Period {
     pub(super) span: Range<Duration>,
     pub(super) attempt: u32,
     pub(super) skipped: u64,
+    /// The last period that was run for the calendar which this one has replaced.
+    pub(super) replaced: Option<Range<Duration>>,
 }
 
 impl Period {
@@ -61,6 +68,10 @@ impl Period {
         let mut record = format!(
             "1 {period} {step} {stamp} attempt={attempt} skipped={skipped} started={started}"
         );
+        record += &format!(" end={}", self.span.end.as_millis());
+        if let Some(Range { start, end }) = &self.replaced {
+            record += &format!(" replaced={}-{}", start.as_millis(), end.as_millis());
+        }
         record.extend(
             end.map(|(took, ok)| format!(" took={} ok={}", took.as_millis(), u8::from(ok))),
         );
@@ -76,10 +87,12 @@ pub enum RunState {
     Running,
     /// The job returned `Ok`.
     Succeeded,
-    /// The job returned an error.
+    /// The job returned an error, or panicked.
     Failed,
-    /// Its lock is gone, and it never said how it ended. It crashed, panicked, hangs or was cut off.
+    /// Its lock is gone, and it never said how it ended. It crashed, hangs or was cut off.
     Abandoned,
+    /// The job ended after it had lost its lock, so it may have overlapped another run.
+    Lost,
 }
 
 /// A schedule's latest run, as the store saw it a moment ago. Its times are on the server's clock.
@@ -90,6 +103,13 @@ pub struct LastRun {
     pub(super) attempt: u32,
     pub(super) skipped: u64,
     pub(super) state: RunState,
+    /// When its period ends. Version 0.2.0 stored none.
+    pub(super) end: Option<Duration>,
+    pub(super) replaced: Option<Range<Duration>>,
+    /// The job returned `Ok`, with or without its lock.
+    pub(super) is_done: bool,
+    /// An operator has asked for another attempt.
+    pub(super) is_wanted_again: bool,
     duration: Option<Duration>,
     runner: Holder,
 }
@@ -98,11 +118,10 @@ impl LastRun {
     /// A run that has not ended is read as `Running`.
     pub(super) fn parse(name: &str, record: &str) -> Result<Self> {
         let fields = Fields(record);
-        let time = |name| {
-            fields
-                .number(name)
-                .filter(|ms| *ms < LATEST)
-                .map(Duration::from_millis)
+        let time = |name| stored_time(fields.raw(name)?);
+        let replaced = || {
+            let (start, end) = fields.raw("replaced")?.split_once('-')?;
+            Some(stored_time(start)?..stored_time(end)?)
         };
         let read = || {
             Some(Self {
@@ -112,9 +131,14 @@ impl LastRun {
                 skipped: fields.number("skipped")?,
                 state: match fields.raw("ok") {
                     None => RunState::Running,
+                    Some(_) if fields.raw("lost").is_some() => RunState::Lost,
                     Some("1") => RunState::Succeeded,
                     Some(_) => RunState::Failed,
                 },
+                end: time("end"),
+                replaced: replaced(),
+                is_done: fields.raw("ok") == Some("1"),
+                is_wanted_again: fields.raw("retry").is_some(),
                 duration: time("took"),
                 runner: Holder::new(name, Mode::Mutex, record.splitn(4, ' ').nth(3)?),
             })

@@ -1,11 +1,11 @@
-//! The in-memory store's run records, and the clock that a simulator can move.
+//! The in-memory store's records of schedules, and the clock that a simulator can move.
 
 use std::collections::HashMap;
 use std::mem;
 use std::time::{Duration, Instant, SystemTime};
 
 use super::MemoryStore;
-use crate::store::ledger::{Ledger, position};
+use crate::store::ledger::{Ledger, Part, position};
 use crate::store::{Claim, Name};
 use crate::{Cancel, Result};
 
@@ -14,8 +14,8 @@ const FARTHEST: Duration = Duration::from_secs(1000 * 365 * 24 * 3600);
 
 #[derive(Default)]
 pub(super) struct Contents {
-    /// By key. Each record has its expiry, on the store's clock.
-    runs: HashMap<String, (String, Duration)>,
+    /// By the lock's key. Each text has its expiry, on the store's clock.
+    texts: HashMap<(String, Part), (String, Duration)>,
     ahead: Duration,
     next_jump: Cancel,
 }
@@ -25,12 +25,19 @@ impl Contents {
         SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default() + self.ahead
     }
 
-    fn run(&self, key: &str) -> Option<&str> {
-        let live = self
-            .runs
-            .get(key)
-            .filter(|(_, expiry)| *expiry > self.now());
-        live.map(|(record, _)| record.as_str())
+    fn get(&self, key: &str, part: Part) -> &str {
+        let live = (self.texts.get(&(key.into(), part))).filter(|(_, expiry)| *expiry > self.now());
+        live.map_or("", |(text, _)| text)
+    }
+
+    fn set(&mut self, key: &str, part: Part, text: String, ttl: Duration) {
+        let now = self.now();
+        // Sweeping only a full table keeps the cost constant.
+        if self.texts.len() == self.texts.capacity() {
+            self.texts.retain(|_, (_, expiry)| *expiry > now);
+        }
+        self.texts
+            .insert((key.into(), part), (text, now.saturating_add(ttl)));
     }
 }
 
@@ -47,23 +54,59 @@ impl MemoryStore {
 }
 
 impl Ledger for MemoryStore {
-    fn read_run(&self, lock: &Name, _: Instant) -> Result<(Duration, Option<String>)> {
+    fn read(&self, lock: &Name, parts: &[Part], _: Instant) -> Result<(Duration, Vec<String>)> {
         let ledger = &self.reach()?.ledger;
-        Ok((ledger.now(), ledger.run(lock.key()).map(String::from)))
+        let texts = parts
+            .iter()
+            .map(|part| ledger.get(lock.key(), *part).into());
+        // Redis gives its time in whole milliseconds too.
+        Ok((
+            Duration::from_millis(ledger.now().as_millis() as u64),
+            texts.collect(),
+        ))
     }
 
-    fn write_run(&self, claim: &Claim, record: &str, ttl: Duration, _: Instant) -> Result<bool> {
+    fn write_run(
+        &self,
+        claim: &Claim,
+        [old, new]: [&str; 2],
+        ttl: Duration,
+        _: Instant,
+    ) -> Result<bool> {
         let mut state = self.reach()?;
         let is_held = state.update(claim.key(), |slot| slot.holders.contains_key(claim.id()));
-        let (now, stored) = (state.ledger.now(), state.ledger.run(claim.key()));
-        let may_write = (is_held || stored.is_some_and(|it| it.contains(claim.id())))
-            && stored.is_none_or(|it| it == record || position(it) < position(record));
-        let runs = &mut state.ledger.runs;
-        // Sweeping only a full table keeps the cost constant.
-        if runs.len() == runs.capacity() {
-            runs.retain(|_, (_, expiry)| *expiry > now);
+        let stored = state.ledger.get(claim.key(), Part::Run);
+        let may_write = (is_held || stored.contains(claim.id()))
+            && (stored == new || (is_held && stored == old) || position(stored) < position(new));
+        if may_write {
+            let mark = if is_held || stored == new {
+                ""
+            } else {
+                " lost=1"
+            };
+            (state.ledger).set(claim.key(), Part::Run, format!("{new}{mark}"), ttl);
         }
-        runs.extend(may_write.then(|| (claim.key().into(), (record.into(), now + ttl))));
+        Ok(may_write)
+    }
+
+    fn swap(
+        &self,
+        lock: &Name,
+        part: Part,
+        change: [&str; 2],
+        ttl: Option<Duration>,
+        _: Instant,
+    ) -> Result<bool> {
+        let ledger = &mut self.reach()?.ledger;
+        let may_write = change.contains(&ledger.get(lock.key(), part));
+        if may_write {
+            ledger.set(
+                lock.key(),
+                part,
+                change[1].into(),
+                ttl.unwrap_or(Duration::MAX),
+            );
+        }
         Ok(may_write)
     }
 

@@ -16,11 +16,17 @@ fn attempt(schedule: &Schedule, outcome: Result<()>) -> Result<Option<u32>> {
 /// Campaigns on another thread, and gives each term. A term lasts until it ends by itself.
 fn campaign(election: Election) -> (Task<Result<()>>, Receiver<Term>) {
     let (send, terms) = crossbeam_channel::unbounded();
-    let lead = move |term: &Term| {
-        send.send(term.clone()).unwrap();
-        assert!(term.wait_for_end(Duration::MAX) && term.remaining().is_zero());
+    let campaign = move || {
+        // The election would catch a failed assertion in its closure.
+        let mut ended_well = true;
+        let outcome = election.run(|term| {
+            ended_well &= send.send(term.clone()).is_ok();
+            ended_well &= term.wait_for_end(Duration::MAX) && term.remaining().is_zero();
+        });
+        assert!(ended_well);
+        outcome
     };
-    (task(move || election.run(lead)), terms)
+    (task(campaign), terms)
 }
 
 behaviours! {
@@ -44,7 +50,7 @@ behaviours! {
         assert_eq!(kind(attempt(&schedule("b"), Err(Error::new(Denied, "")))), Denied);
         let panics = || schedule("c").run_if_due(|_, _| -> Result<()> { resume_unwind(Box::new(())) });
         assert!(catch_unwind(AssertUnwindSafe(panics)).is_err());
-        for (name, expected) in [("b", RunState::Failed), ("c", RunState::Abandoned)] {
+        for (name, expected) in [("b", RunState::Failed), ("c", RunState::Failed)] {
             assert_eq!((state(name), attempt(&schedule(name), Ok(()))?), (Some(expected), None));
         }
 
@@ -53,6 +59,56 @@ behaviours! {
         assert_eq!(attempt(&retried("c"), Ok(()))?, Some(2));
         assert_eq!(kind(attempt(&retried("b"), Err(Error::new(Denied, "")))), Denied);
         assert_eq!(attempt(&retried("b"), Ok(()))?, None);
+    }
+
+    fn an_operator_can_pause_run_retry_and_reset_a_job(world) {
+        let (job, operator) = (world.client.schedule("a").every(YEAR), world.another().schedule("a").label("ann"));
+        if world.backend == Backend::Custom {
+            fails(operator.pause(), Unsupported, "schedules");
+            return Ok(());
+        }
+        let fail = || Err(Error::new(Denied, ""));
+        assert_eq!((operator.next_runs(1)?, operator.resume()?, operator.retry()?), (vec![], false, false));
+        operator.pause()?;
+        assert_eq!((attempt(&job, Ok(()))?, job.next_runs(1)?), (None, vec![]));
+        let pause = job.paused()?.unwrap();
+        assert_eq!((pause.by().label(), pause.by().pid(), pause.until()), (Some("ann"), Some(std::process::id()), None));
+
+        let period = job.run_extra(|period, _| {
+            for outcome in elsewhere(|| [operator.retry(), operator.reset(), job.run_now(|_, _| Ok(true))]) {
+                assert_eq!(kind(outcome), Busy);
+            }
+            Ok::<_, Error>(period.clone())
+        })?;
+        assert!(operator.last_run()?.is_none() && pause.since() >= period.start());
+        assert!(operator.resume()? && job.paused()?.is_none());
+        assert_eq!(operator.next_runs(2)?, [period.end(), period.end() + YEAR]);
+
+        assert_eq!((kind(attempt(&job, fail())), attempt(&job, Ok(()))?), (Denied, None));
+        assert!(operator.retry()? && operator.retry()?);
+        assert_eq!((kind(attempt(&job, fail())), attempt(&job, Ok(()))?), (Denied, None));
+        assert!(operator.retry()?);
+        assert_eq!(attempt(&job.clone().start_within(ms(10)), Ok(()))?, Some(3));
+        assert!(!operator.retry()?);
+
+        assert_eq!(job.run_now(|period, _| Ok::<_, Error>(period.attempt()))?, 4);
+        assert!(operator.reset()? && !operator.reset()? && operator.last_run()?.is_none());
+        assert_eq!(job.run_now(|period, _| Ok::<_, Error>(period.attempt()))?, 1);
+        assert_eq!(attempt(&job, Ok(()))?, None);
+    }
+
+    fn a_run_that_ends_without_its_lock_is_recorded_as_lost(world) {
+        if world.backend == Backend::Custom {
+            fails(world.client.schedule("a").last_run(), Unsupported, "schedules");
+            return Ok(());
+        }
+        let schedule = world.client.schedule("a").every(YEAR).retries(1);
+        let outcome = schedule.run_if_due(|_, _| world.another().mutex("a").force_unlock());
+        assert_eq!((kind(outcome), schedule.last_run()?.unwrap().state()), (Lost, RunState::Lost));
+        // Its work is done, so only an operator can have it repeated.
+        assert_eq!(attempt(&schedule, Ok(()))?, None);
+        assert!(schedule.retry()?);
+        assert_eq!(attempt(&schedule, Ok(()))?, Some(2));
     }
 
     fn a_term_ends_on_resigning_loss_cancellation_and_shutdown(world) {

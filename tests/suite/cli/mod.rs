@@ -12,6 +12,7 @@ mod jobs;
 mod limits;
 mod options;
 mod run;
+mod schedules;
 #[cfg(target_os = "linux")]
 mod surroundings;
 mod terminal;

@@ -179,6 +179,29 @@ fn once_per_skips_a_period_that_has_had_its_run() -> Result<()> {
     })
 }
 
+#[cfg(feature = "cron")]
+#[test]
+fn cron_takes_a_zone_retries_and_start_within() -> Result<()> {
+    #[locked(client = client, key = "a", cron = "0 3 * * *", zone = zone, retries = 1)]
+    fn failing(client: &Client, zone: &str) -> Result<Option<()>> {
+        Err(Error::new(Denied, "it failed"))
+    }
+    #[locked(client = client, key = "b", cron = "0 1 * * *", zone = "UTC", start_within = "2h")]
+    fn late(client: &Client) -> Result<Option<()>> {
+        Ok(Some(()))
+    }
+    let client = crate::schedules::after_midnight();
+    client.simulator()?.advance(secs(2 * 3600));
+    fails(failing(&client, "Berlin"), Invalid, "no time zone");
+    assert_eq!((failing(&client, "UTC")?, late(&client)?), (None, Some(())));
+    assert_eq!(
+        [(); 2].map(|()| kind(failing(&client, "+01:00"))),
+        [Denied; 2]
+    );
+    assert_eq!(failing(&client, "+01:00")?, None);
+    Ok(())
+}
+
 #[test]
 fn cancel_on_ends_the_wait() -> Result<()> {
     #[locked(client = client, key = "a", cancel_on = stop)]

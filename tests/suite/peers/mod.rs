@@ -2,6 +2,8 @@
 
 mod any_format;
 mod redisson;
+#[cfg(feature = "cron")]
+mod spring;
 
 use std::path::Path;
 use std::process::Command;

@@ -1,5 +1,10 @@
 //! Schedules: in real processes, through faults, and in simulated time.
 
+#[cfg(feature = "cron")]
+mod deploying;
+mod mishaps;
+mod scheduler;
+
 use crossbeam_channel::{Receiver, Select};
 use fixture::{Child, contains};
 use leasehold::{Period, RunState, Schedule};
@@ -93,7 +98,7 @@ fn looping(schedule: Schedule, fails: bool) -> (Task<Result<()>>, Receiver<Perio
 }
 
 /// An in-memory client whose clock has just passed midnight.
-fn after_midnight() -> Client {
+pub fn after_midnight() -> Client {
     let client = Client::in_memory();
     let now = std::time::UNIX_EPOCH.elapsed().unwrap().as_secs();
     client
@@ -280,9 +285,32 @@ fn a_cron_schedule_skips_the_weekend() -> Result<()> {
         client.simulator()?,
         client.schedule("a").cron("0 9 * * MON-FRI", "Asia/Tokyo"),
     );
-    simulator.advance(HOUR);
-    assert!(runs(&schedule));
+    // A new expression waits for its first match, which is three days away at most.
+    assert!((0..3).any(|day| {
+        simulator.advance(DAY * day.min(1));
+        runs(&schedule)
+    }));
     let days = (0..14).map(|_| simulator.advance(DAY));
     assert_eq!(days.filter(|()| runs(&schedule)).count(), 10);
     Ok(())
+}
+
+fn helper_key(server: &Server, part: &str) -> String {
+    server
+        .keys()
+        .into_iter()
+        .find(|key| key.contains(part))
+        .unwrap()
+}
+
+/// A run record as version 0.2.0 writes it.
+fn old_record(period: std::time::SystemTime, skipped: u64, end: &str) -> String {
+    let millis = period
+        .duration_since(std::time::UNIX_EPOCH)
+        .unwrap()
+        .as_millis();
+    format!(
+        "1 {millis} 3 leasehold/1 id={:032} host=web-1 pid=42 thread=7 attempt=1 skipped={skipped} started={millis}{end}",
+        1
+    )
 }
