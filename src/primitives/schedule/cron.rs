@@ -20,6 +20,9 @@ const LONGEST: usize = 1024;
 /// Enough candidates for an `L-n` to pass through the 28 years in which weekdays repeat.
 const MOST_CANDIDATES: usize = 5000;
 
+/// `croner` searches as far as the year 5000. The 40 years from here have every kind of date.
+const NEAR_THE_END: Duration = Duration::from_secs(2990 * 31_556_952);
+
 #[derive(Debug)]
 pub(super) struct Cron {
     /// The expression, ` in ` and the zone.
@@ -47,7 +50,7 @@ impl Cron {
                 .map_err(|it| Error::caused(ErrorKind::Invalid, context("time zone", zone), it))?,
         };
         let never = "no date matches its day-of-month, month and day-of-week fields together";
-        (cron.find(Duration::ZERO, Forward)).ok_or_else(|| refuse(never.into()))?;
+        (cron.find(NEAR_THE_END, Forward)).ok_or_else(|| refuse(never.into()))?;
         Ok(cron)
     }
 

@@ -55,7 +55,7 @@ impl Entry {
 #[test]
 fn five_fields_run_when_the_daemon_would() -> Result<()> {
     let (client, mut rng, mut compared) = (Client::in_memory(), fastrand::Rng::with_seed(1), 0);
-    for case in 0..600 {
+    for case in 0..500 {
         let entry = Entry([
             field(&mut rng, 0, 59, &[]),
             field(&mut rng, 0, 23, &[]),

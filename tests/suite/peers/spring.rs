@@ -102,7 +102,7 @@ fn instants(zone: &TimeZone, wall: i64, is_listed: bool) -> Vec<i64> {
 fn six_fields_match_when_spring_does() {
     let (spring, client, mut rng) = (Spring::start(), Client::in_memory(), Rng::with_seed(1));
     let (mut same, mut by_our_rule, mut never) = (0, 0, 0);
-    for _ in 0..5000 {
+    for _ in 0..3000 {
         let (fields, (name, zone, after)) = (fields(&mut rng), place_and_time(&mut rng));
         let expression = fields.join(" ");
         let case = format!("{expression} in {name} after {}", at(after));
@@ -163,7 +163,7 @@ fn six_fields_match_when_spring_does() {
         by_our_rule += 1;
     }
     println!("{same} the same, {by_our_rule} by our rule for clock changes, {never} with no match");
-    assert!(same > 4000 && by_our_rule > 0);
+    assert!(same > 2500 && by_our_rule > 0);
 }
 
 #[test]

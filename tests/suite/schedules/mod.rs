@@ -38,7 +38,7 @@ fn next_run(machines: &[Child]) -> (u64, usize) {
 }
 
 #[test]
-fn thirty_periods_on_three_skewed_machines_have_thirty_runs() {
+fn six_periods_on_three_skewed_machines_have_six_runs() {
     // The clocks are 3.2 s fast, 0.1 s fast and 2.1 s slow.
     let fleets = [
         (["loop"; 3], "works"),
@@ -49,12 +49,12 @@ fn thirty_periods_on_three_skewed_machines_have_thirty_runs() {
         let (server, (clocks, job)) = (Server::start(), fleets[index]);
         let machines = clocks.map(|clock| machine(&server, &format!("{clock} 1000 {job}")));
         // The first runs may come while machines are still starting.
-        let mut runs = Vec::from_iter((0..32).map(|_| next_run(&machines).0));
+        let mut runs = Vec::from_iter((0..8).map(|_| next_run(&machines).0));
         // Two machines' lines can be read in either order.
         runs.sort();
         assert_eq!(
             runs[2..],
-            Vec::from_iter(runs[2]..runs[2] + 30),
+            Vec::from_iter(runs[2]..runs[2] + 6),
             "fleet {index}"
         );
         assert!(runs[0] < runs[1] && runs[1] < runs[2], "{runs:?}");
@@ -106,6 +106,31 @@ pub fn after_midnight() -> Client {
         .unwrap()
         .advance(DAY - secs(now % DAY.as_secs()));
     client
+}
+
+#[test]
+fn thirty_periods_on_three_looping_machines_have_thirty_runs() -> Result<()> {
+    let (client, cancel) = (after_midnight(), Cancel::new());
+    let (simulator, (send, runs)) = (client.simulator()?, crossbeam_channel::unbounded());
+    let mut machines = Vec::new();
+    for fails in [false, true, true] {
+        let schedule = simulator.another_process().build()?.schedule("a");
+        let (schedule, send) = (schedule.every(DAY).cancel_on(&cancel), send.clone());
+        let job = move |period: &Period, _: &Guard| {
+            send.send(period.start()).unwrap();
+            if fails { Err("it failed") } else { Ok(()) }
+        };
+        machines.push(task(move || schedule.run(job)));
+    }
+    let first = runs.recv_timeout(PATIENCE).unwrap();
+    for day in 1..30 {
+        simulator.advance(DAY);
+        assert_eq!(runs.recv_timeout(PATIENCE), Ok(first + DAY * day));
+    }
+    cancel.cancel();
+    machines.into_iter().try_for_each(Task::join)?;
+    assert!(runs.is_empty());
+    Ok(())
 }
 
 #[test]
