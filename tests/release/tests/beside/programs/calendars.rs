@@ -32,6 +32,9 @@ const CRON: &[(&str, &str, Moment)] = &[
     ("0 0 8 1 * ?", "UTC", (1, 8, 0)),
     ("0 0 0 L * *", "UTC", (31, 0, 0)),
     ("0 0 8 1-7 * SAT", "UTC", (2, 8, 0)),
+    ("0 8 */2 * SAT", "UTC", (9, 8, 0)),
+    ("0 0 8 * * */2", "UTC", (3, 8, 0)),
+    ("0 8 * * SUN-SUN", "UTC", (3, 8, 0)),
     ("0 0 8 * * * *", "UTC", (1, 8, 0)),
     ("@daily", "UTC", (1, 0, 0)),
     // Berlin's clocks go forward on day 87, and back on day 304.
