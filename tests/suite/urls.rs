@@ -82,6 +82,7 @@ fn a_lone_word_is_sent_as_a_user_only_once_it_has_failed_as_a_password() -> Resu
         )
         .contains(word)
     };
+    connect(&url("s3cret"))?;
     let full = fixture::Rule::refuse("AUTH", "ERR max number of clients reached");
     server.proxy().add(full.times(1));
     Client::builder(url("s3cret"))

@@ -4,6 +4,8 @@ use std::io::{self, Write};
 
 use leasehold::ErrorKind;
 
+use crate::text::defuse;
+
 pub const USAGE: u8 = 64;
 pub const UNREACHABLE: u8 = 69;
 pub const SYSTEM: u8 = 71;
@@ -36,13 +38,13 @@ impl Failure {
     }
 }
 
-/// Writes to standard error. If that is closed there is nobody to tell.
+/// Writes one line to standard error, with no control characters. If that is closed there is nobody to tell.
 pub fn say(message: &str) {
-    let _ = writeln!(io::stderr(), "leasehold: {message}");
+    let _ = writeln!(io::stderr(), "leasehold: {}", defuse(message));
 }
 
-/// Sends the client's log to standard error.
-pub fn show_log() {
+/// Sends the client's log to standard error: all of it, or only what a schedule tells its operator.
+pub fn show_log(all: bool) {
     struct Logger;
     impl log::Log for Logger {
         fn enabled(&self, metadata: &log::Metadata<'_>) -> bool {
@@ -50,15 +52,23 @@ pub fn show_log() {
         }
 
         fn log(&self, record: &log::Record<'_>) {
-            if self.enabled(record.metadata()) {
-                say(&record.args().to_string());
+            let (line, all) = (
+                record.args().to_string(),
+                log::max_level() > log::Level::Warn,
+            );
+            if self.enabled(record.metadata()) && (all || line.starts_with("schedule ")) {
+                say(&line);
             }
         }
 
         fn flush(&self) {}
     }
     if log::set_logger(&Logger).is_ok() {
-        log::set_max_level(log::LevelFilter::Debug);
+        log::set_max_level(if all {
+            log::LevelFilter::Debug
+        } else {
+            log::LevelFilter::Warn
+        });
     }
 }
 

@@ -230,6 +230,7 @@ fn a_removed_key_is_a_loss_however_late_the_release_is_answered() -> Result<()> 
     );
     server.query::<()>(&["DEL", "a"]);
     let released = lease.release_async();
+    reply.wait();
     eventually("the lease to be over", || Instant::now() > end);
     reply.release();
     assert_eq!(kind(block_on(released)), Lost);
