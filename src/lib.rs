@@ -75,46 +75,38 @@
 #![forbid(unsafe_code)]
 #![deny(missing_docs)]
 
-// Each layer calls only those after it: primitives, acquire, long_waits, held, store, protocol, servers.
+// Each layer uses only those after it: api, primitives, acquire, insight, lease, backend, store, wire,
+// net, rt, base.
 mod acquire;
-mod backoff;
-mod builder;
-mod cancel;
-mod channels;
-mod client;
-mod clock;
-mod default;
+mod api;
+mod backend;
+mod base;
+mod insight;
+mod lease;
+mod net;
+mod primitives;
+mod rt;
+pub mod store;
+mod wire;
+
+pub use api::builder::ClientBuilder;
+pub use api::client::Client;
 #[cfg(feature = "cli")]
 #[doc(hidden)]
-pub mod diagnostics;
-mod error;
-mod held;
-mod long_waits;
-mod naming;
-mod observe;
-mod primitives;
-mod protocol;
-mod report;
-mod servers;
-mod simulator;
-pub mod store;
-#[cfg(feature = "async")]
-mod tasks;
-mod threads;
-mod wakers;
-
-pub use builder::ClientBuilder;
-pub use cancel::Cancel;
-pub use client::Client;
+pub use api::diagnostics;
+pub use api::naming::LockName;
+pub use api::simulator::{Fault, Simulator};
+pub use base::error::{Error, ErrorKind, OnceFailure, Result};
+pub use base::event::{Event, EventKind, Stats};
 #[doc(no_inline)]
 pub use crossbeam_channel::Receiver;
-pub use error::{Error, ErrorKind, OnceFailure, Result};
+pub use insight::{BreakDeadlocks, Waiter};
 #[cfg(feature = "macros")]
-#[doc = include_str!("locked.md")]
+#[doc = include_str!("api/locked.md")]
 pub use leasehold_macros::locked;
-pub use long_waits::{BreakDeadlocks, Waiter};
-pub use naming::LockName;
-pub use observe::{Event, EventKind, Stats};
+pub use net::credentials::Credentials;
+#[cfg(feature = "tls")]
+pub use net::tls::Tls;
 pub use primitives::election::{Election, Leader, Term};
 pub use primitives::guard::Guard;
 pub use primitives::held::Held;
@@ -126,13 +118,10 @@ pub use primitives::rw_lock::RwLock;
 pub use primitives::schedule::{LastRun, Pause, Period, RunState, Schedule, Scheduler};
 pub use primitives::semaphore::Semaphore;
 pub use primitives::watch::Watch;
-pub use servers::credentials::Credentials;
-#[cfg(feature = "tls")]
-pub use servers::tls::Tls;
-pub use simulator::{Fault, Simulator};
-pub use store::claim::Mode;
-pub use store::format::Format;
-pub use store::holder::Holder;
+pub use rt::cancel::Cancel;
+pub use wire::claim::Mode;
+pub use wire::format::Format;
+pub use wire::holder::Holder;
 
 /// Compiles the manual's examples.
 #[cfg(all(

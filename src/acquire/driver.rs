@@ -7,11 +7,10 @@ use std::task::Waker;
 use super::machine::{Acquisition, Step};
 use super::target::Target;
 use super::wait::Patience;
-use crate::Result;
-use crate::held::{Hold, UnderWay, View, owner, reentry};
-use crate::long_waits::MOST_HOLDS;
-use crate::store::Mode;
-use crate::wakers::Bell;
+use crate::insight::MOST_HOLDS;
+use crate::lease::{Hold, UnderWay, View, owner, reentry};
+use crate::rt::wakers::Bell;
+use crate::{Mode, Result};
 
 thread_local! {
     /// A late ring from an earlier acquisition only causes one needless step.

@@ -8,10 +8,10 @@ use super::driver::advance;
 use super::machine::{Acquisition, Step};
 use super::target::Target;
 use super::wait::{Patience, Subscriptions};
-use crate::held::{Active, Ending, Engine, Hold, Parting, UnderWay, owner};
-use crate::store::{Mode, Parking};
-use crate::tasks::{Alarm, Job, Progress, Slot, Woken};
-use crate::{Cancel, Error, ErrorKind, Result};
+use crate::lease::{Active, Ending, Engine, Hold, Parting, UnderWay, owner};
+use crate::rt::tasks::{Alarm, Job, Progress, Slot, Woken};
+use crate::store::Parking;
+use crate::{Cancel, Error, ErrorKind, Mode, Result};
 
 /// A grant that no poll has collected is given back after this long.
 const COLLECT_WITHIN: Duration = Duration::from_millis(1500);

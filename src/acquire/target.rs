@@ -5,11 +5,12 @@ use std::sync::Arc;
 
 use super::line::Lines;
 use super::wait::{Patience, Wait};
-use crate::held::{Engine, Terms, owner};
-use crate::long_waits::LongWaits;
-use crate::store::stamp::{ClaimId, Owner};
-use crate::store::{Claim, Interop, Mode, Name};
-use crate::{Cancel, Error, Result};
+use crate::base::Name;
+use crate::insight::LongWaits;
+use crate::lease::{Engine, Terms, owner};
+use crate::wire::stamp::{ClaimId, Owner};
+use crate::wire::{Claim, Interop};
+use crate::{Cancel, Error, Mode, Result};
 
 /// The longest label, in bytes.
 const LONGEST_LABEL: usize = 256;

@@ -8,9 +8,10 @@ use crossbeam_channel::Receiver;
 
 use super::setters::lease_setter;
 use crate::acquire::{Patience, Target};
+use crate::rt::{channels, wakers};
 use crate::store::Caller;
-use crate::store::stamp::ClaimId;
-use crate::{Cancel, ErrorKind, Holder, Mode, Result, Watch, channels, wakers};
+use crate::wire::stamp::ClaimId;
+use crate::{Cancel, ErrorKind, Holder, Mode, Result, Watch};
 
 /// The pause before another campaign, so that a closure that returns at once does not spin.
 const REST: Duration = Duration::from_millis(100);

@@ -4,8 +4,8 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::held::reentry::Entry;
-use crate::held::{Hold, View};
+use crate::lease::reentry::Entry;
+use crate::lease::{Hold, View};
 use crate::{Error, Result, Watch};
 
 /// The methods that need no I/O, for a type with `view()`.

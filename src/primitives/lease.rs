@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::guard::{conclude, local_queries};
-use crate::held::{Ending, Hold, View};
+use crate::lease::{Ending, Hold, View};
 use crate::{Error, Result, Watch};
 
 /// A hold that belongs to no thread: a mutex held by [request id](crate::Mutex::acquire_as), a

@@ -10,9 +10,9 @@ use rustc_hash::FxHashSet;
 use super::guard::conclude;
 use super::setters::{holding_setters, interop_setters, reentry_setter};
 use crate::acquire::{Patience, Target};
-use crate::held::Parting;
-use crate::held::reentry::Entry;
-use crate::store::Name;
+use crate::base::Name;
+use crate::lease::Parting;
+use crate::lease::reentry::Entry;
 use crate::{Client, Error, ErrorKind, Guard, Mode, Result, Watch};
 
 /// Each name costs a round trip, and all are held while the last is awaited.

@@ -4,9 +4,9 @@ use std::time::{Duration, Instant};
 
 use super::setters::{holding_setters, interop_setters, reentry_setter};
 use crate::acquire::{Patience, Target};
-use crate::held::{LONGEST, check_duration, reentry};
-use crate::store::Name;
-use crate::store::stamp::ClaimId;
+use crate::base::Name;
+use crate::lease::{LONGEST, check_duration, reentry};
+use crate::wire::stamp::ClaimId;
 use crate::{Error, ErrorKind, Guard, Holder, Lease, Mode, Result, Waiter};
 
 /// A lock that one thread, of all the processes that use its name, holds at a time.

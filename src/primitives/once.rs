@@ -7,9 +7,10 @@ use sha2::{Digest, Sha256};
 use super::record::Record;
 use super::setters::waiting_setters;
 use crate::acquire::{Patience, Target, Wait};
-use crate::held::{LONGEST, check_duration};
-use crate::store::stamp::ClaimId;
-use crate::store::{Interop, Name};
+use crate::base::Name;
+use crate::lease::{LONGEST, check_duration};
+use crate::wire::Interop;
+use crate::wire::stamp::ClaimId;
 use crate::{Cancel, Client, Error, ErrorKind, Guard, Holder, Mode, OnceFailure, Result};
 
 /// Redis refuses a string of 512 MiB.

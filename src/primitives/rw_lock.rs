@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use super::setters::{holding_setters, reentry_setter};
 use crate::acquire::{Patience, Target};
-use crate::held::reentry;
+use crate::lease::reentry;
 use crate::{Guard, Holder, Mode, Result, Waiter};
 
 /// A lock for many readers or one writer. Both sides are reentrant, and each holder has its own lease.

@@ -3,10 +3,12 @@
 use std::time::{Duration, Instant};
 
 use crate::acquire::{self, Patience, Target, Wait};
-use crate::clock::Moment;
-use crate::held::reentry;
-use crate::store::stamp::ClaimId;
-use crate::store::{Claim, Name, Release, Renew, Store, unsupported};
+use crate::base::Name;
+use crate::lease::reentry;
+use crate::rt::clock::Moment;
+use crate::store::{Release, Renew, Store, unsupported};
+use crate::wire::Claim;
+use crate::wire::stamp::ClaimId;
 use crate::{Cancel, Guard, Holder, Lease, Mode, Result, Waiter};
 
 impl Target {

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use crossbeam_channel::Receiver;
 
-use crate::held::{Signal, View};
+use crate::lease::{Signal, View};
 use crate::{Error, ErrorKind, Result};
 
 /// A view of a hold that other threads can have. It keeps neither the lock nor the client alive.

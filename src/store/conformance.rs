@@ -5,10 +5,11 @@ use std::sync::Barrier;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use super::stamp::ClaimId;
-use super::{Acquire, Claim, Mode, Release, Renew, Store};
-use crate::wakers::Bell;
-use crate::{Error, ErrorKind, Result};
+use super::{Acquire, Release, Renew, Store};
+use crate::rt::wakers::Bell;
+use crate::wire::Claim;
+use crate::wire::stamp::ClaimId;
+use crate::{Error, ErrorKind, Mode, Result};
 
 /// A time that the check sits out.
 const SHORT: Duration = Duration::from_secs(1);
@@ -323,7 +324,7 @@ impl Trial<'_> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::client::BuiltIn;
+    use crate::api::client::BuiltIn;
 
     #[test]
     fn the_built_in_stores_keep_the_rules() -> Result<()> {

@@ -5,31 +5,17 @@
 //! [`ClientBuilder::with_store`](crate::ClientBuilder::with_store);
 //! `examples/custom_store.rs` is a whole one. Run [`check`] on it in a test.
 
-pub(crate) mod board;
-pub(crate) mod claim;
 mod conformance;
-pub(crate) mod format;
-pub(crate) mod holder;
-pub(crate) mod ledger;
-pub(crate) mod memory;
-mod name;
 mod request;
-mod shielded;
-pub(crate) mod stamp;
-pub(crate) mod waiter;
 
 use std::time::{Duration, Instant};
 
-pub use claim::Claim;
-pub(crate) use claim::{Interop, Mode};
+use crate::{Error, ErrorKind, Holder, Mode, Result};
+
+pub use crate::wire::claim::Claim;
 pub use conformance::check;
-pub(crate) use format::Format;
-pub(crate) use name::Name;
 pub use request::{Acquire, Grant, Release, Renew};
 pub(crate) use request::{Caller, GRACE, Parking};
-pub(crate) use shielded::Shielded;
-
-use crate::{Error, ErrorKind, Holder, Result};
 
 /// Where locks live.
 ///

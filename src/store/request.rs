@@ -5,8 +5,8 @@ use std::fmt;
 use std::task::Waker;
 use std::time::{Duration, Instant};
 
-use super::Claim;
-use crate::clock::Moment;
+use crate::rt::clock::Moment;
+use crate::wire::Claim;
 
 /// How far past its deadline a timed call may run (invariant 5). It lets a request that was sent just
 /// in time be answered, and it is all the time that a request gets if it only tidies up.

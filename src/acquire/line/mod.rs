@@ -17,8 +17,10 @@ use parking_lot::Mutex;
 
 use super::outage::Outage;
 use super::queue::{Entry, Queue};
-use crate::held::{LocalPlace, Tenure};
-use crate::store::{Claim, Interop, Mode, Name};
+use crate::Mode;
+use crate::base::Name;
+use crate::lease::{LocalPlace, Tenure};
+use crate::wire::{Claim, Interop};
 
 /// How far a shared lock's line widens while its threads are granted without waiting.
 const MOST_PLACES: usize = 256;

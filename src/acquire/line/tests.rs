@@ -2,7 +2,7 @@ use std::time::Instant;
 
 use super::*;
 use crate::Error;
-use crate::wakers::{self, Bell};
+use crate::rt::wakers::{self, Bell};
 
 /// `waker` is that of the second, and is also woken when the lock comes to be wanted.
 fn line_of_two(lines: &Arc<Lines>, waker: &Waker) -> (Place, Queued) {

@@ -4,9 +4,10 @@ use std::time::{Duration, Instant};
 
 use super::{Acquisition, Attempt, Next};
 use crate::acquire::line::Place;
-use crate::clock::{Moment, trusted};
-use crate::held::LocalPlace;
-use crate::store::{Claim, Grant, Renew};
+use crate::lease::LocalPlace;
+use crate::rt::clock::{Moment, trusted};
+use crate::store::{Grant, Renew};
+use crate::wire::Claim;
 use crate::{Error, Result};
 
 /// A grant with less than this left, or less than half of its lease, is confirmed before it is used.

@@ -58,7 +58,7 @@ mod tests {
     use super::super::Step;
     use super::*;
     use crate::acquire::Patience;
-    use crate::held::owner;
+    use crate::lease::owner;
     use crate::{ClientBuilder, Mode};
 
     #[test]

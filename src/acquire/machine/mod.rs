@@ -18,16 +18,17 @@ use super::line::{Arrival, Call, Newcomer, Place, Queued};
 use super::outage::{Outage, Unconfirmed};
 use super::target::Target;
 use super::wait::{Interrupts, Wait};
-use crate::backoff::Backoff;
-use crate::clock::Moment;
-use crate::held::{Active, Earlier, Ending, Hold, Parting, Tenure, View};
-use crate::long_waits::{LONG, Nature};
-use crate::observe::EventKind;
-use crate::report::Waiting;
-use crate::store::stamp::{ClaimId, Owner};
-use crate::store::waiter::{Answer, Asker, Listener, Waiter};
-use crate::store::{Acquire, Caller, Claim, Grant, Mode, Parking, unsupported};
-use crate::{Error, ErrorKind, Result};
+use crate::backend::waiter::{Answer, Asker, Listener, Waiter};
+use crate::base::event::EventKind;
+use crate::insight::{LONG, Nature};
+use crate::lease::{Active, Earlier, Ending, Hold, Parting, Tenure, View};
+use crate::rt::backoff::Backoff;
+use crate::rt::clock::Moment;
+use crate::rt::report::Waiting;
+use crate::store::{Acquire, Caller, Grant, Parking, unsupported};
+use crate::wire::Claim;
+use crate::wire::stamp::{ClaimId, Owner};
+use crate::{Error, ErrorKind, Mode, Result};
 
 pub(super) struct Acquisition {
     target: Target,

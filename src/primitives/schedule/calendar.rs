@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::time::Duration;
 
-use crate::held::{LONGEST, check_duration};
+use crate::lease::{LONGEST, check_duration};
 use crate::{Error, ErrorKind, Result};
 
 /// A cron expression's periods are counted one by one, and no further than this.

@@ -11,7 +11,7 @@ use jiff::{Timestamp, ZonedDateTime};
 
 use super::calendar::MOST_COUNTED;
 use super::dialect::{self, Times};
-use crate::error::shorten;
+use crate::base::error::shorten;
 use crate::{Error, ErrorKind, Result};
 
 /// The longest expression or name of a time zone, in bytes.

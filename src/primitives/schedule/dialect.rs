@@ -3,7 +3,7 @@
 use croner::parser::{CronParser, FixedTimeRule};
 use croner::{Cron, CronComponent};
 
-use crate::error::shorten;
+use crate::base::error::shorten;
 
 /// Each field's name, and its least and greatest values.
 const FIELDS: [(&str, u16, u16); 6] = [

@@ -16,19 +16,20 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::time::{Duration, Instant};
 
-use calendar::Calendar;
-use plan::Plan;
-use rules::{Reading, Rules};
+use self::calendar::Calendar;
+use self::plan::Plan;
+use self::rules::{Reading, Rules};
+use super::setters::{label_setter, lease_setter};
+use crate::acquire::Target;
+use crate::backend::ledger::{Ledger, Part};
+use crate::lease::{LONGEST, check_duration};
+use crate::store::unsupported;
+use crate::wire::Interop;
+use crate::{Cancel, Error, Result};
+
 pub use run::{LastRun, Period, RunState};
 pub use scheduler::Scheduler;
 pub use steering::Pause;
-
-use super::setters::{label_setter, lease_setter};
-use crate::acquire::Target;
-use crate::held::{LONGEST, check_duration};
-use crate::store::ledger::{Ledger, Part};
-use crate::store::{Interop, unsupported};
-use crate::{Cancel, Error, Result};
 
 const MOST_RETRIES: u32 = 1000;
 

@@ -10,8 +10,8 @@ use super::rules::{Reading, Rules, SAME_TIME};
 use super::run::stored_time;
 use super::{RunState, Schedule, kept_for};
 use crate::Result;
-use crate::store::ledger::Part;
-use crate::store::stamp::{Fields, escape};
+use crate::backend::ledger::Part;
+use crate::wire::stamp::{Fields, escape};
 
 /// How often a plan that has not changed is stored again, so that it does not expire.
 const REFRESH: Duration = Duration::from_secs(24 * 3600);

@@ -187,7 +187,8 @@ pub(super) fn trusted<'a>(reading: &'a Reading, span: &Range<Duration>) -> Optio
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::store::{Claim, Mode};
+    use crate::Mode;
+    use crate::wire::Claim;
 
     /// The periods that are run when each of `machines` triggers hourly, at `phase` give or take 5 s.
     fn runs(machines: u32, phase: Duration, seed: u64) -> Result<Vec<u64>> {

@@ -6,10 +6,10 @@
 use std::ops::Range;
 use std::time::{Duration, SystemTime};
 
-use crate::store::ledger::position;
-use crate::store::stamp::Fields;
-use crate::store::{Claim, Mode};
-use crate::{Error, ErrorKind, Holder, Result};
+use crate::backend::ledger::position;
+use crate::wire::Claim;
+use crate::wire::stamp::Fields;
+use crate::{Error, ErrorKind, Holder, Mode, Result};
 
 /// A stored time past this many milliseconds, in the year 6429, is damage.
 const LATEST: u64 = 1 << 47;

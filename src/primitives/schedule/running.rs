@@ -7,11 +7,12 @@ use std::time::{Duration, Instant};
 use super::rules::{Reading, Rules, trusted};
 use super::{Period, Schedule, kept_for};
 use crate::acquire::{Patience, Wait};
-use crate::backoff::jitter;
-use crate::error::{printable, shorten};
+use crate::backend::ledger::Part;
+use crate::base::error::{printable, shorten};
 use crate::primitives::guard::conclude;
-use crate::store::ledger::Part;
-use crate::store::{Caller, Claim};
+use crate::rt::backoff::jitter;
+use crate::store::Caller;
+use crate::wire::Claim;
 use crate::{Cancel, Error, ErrorKind, Guard, Mode, Result};
 
 /// The loop's longest pause while a period is due and the lock is taken, or the store is out of reach.

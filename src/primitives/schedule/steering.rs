@@ -6,9 +6,9 @@ use super::calendar::{Calendar, MOST_COUNTED};
 use super::rules::trusted;
 use super::run::stored_time;
 use super::{LastRun, RunState, Schedule, kept_for};
-use crate::held::{LONGEST, check_duration};
-use crate::store::ledger::Part;
-use crate::store::stamp::{ClaimId, Fields};
+use crate::backend::ledger::Part;
+use crate::lease::{LONGEST, check_duration};
+use crate::wire::stamp::{ClaimId, Fields};
 use crate::{Error, Holder, Mode, Result};
 
 /// How long the mark of a resume stays, so that a late copy of the pause cannot undo it.

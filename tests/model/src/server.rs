@@ -7,19 +7,19 @@ use std::collections::{BTreeMap, HashMap};
 use mlua::{IntoLua, Lua, Value, Variadic};
 
 const COMMON: &str = concat!(
-    include_str!("../../../src/protocol/lua/common.lua"),
-    include_str!("../../../src/protocol/lua/format/string.lua"),
-    include_str!("../../../src/protocol/lua/mutex/common.lua"),
+    include_str!("../../../src/wire/lua/common.lua"),
+    include_str!("../../../src/wire/lua/format/string.lua"),
+    include_str!("../../../src/wire/lua/mutex/common.lua"),
 );
 const ACQUIRE: [&str; 3] = [
-    include_str!("../../../src/protocol/lua/shortcut/acquire.lua"),
+    include_str!("../../../src/wire/lua/shortcut/acquire.lua"),
     COMMON,
-    include_str!("../../../src/protocol/lua/mutex/acquire.lua"),
+    include_str!("../../../src/wire/lua/mutex/acquire.lua"),
 ];
 const RELEASE: [&str; 3] = [
-    include_str!("../../../src/protocol/lua/shortcut/release.lua"),
+    include_str!("../../../src/wire/lua/shortcut/release.lua"),
     COMMON,
-    include_str!("../../../src/protocol/lua/mutex/release.lua"),
+    include_str!("../../../src/wire/lua/mutex/release.lua"),
 ];
 
 /// Text to replace in the scripts, to show that the model notices.

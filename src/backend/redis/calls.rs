@@ -1,0 +1,351 @@
+//! The keys and arguments of each script call, and the meaning of its reply.
+
+use std::hash::BuildHasher;
+use std::time::{Duration, Instant};
+
+use redis::{Cmd, Value};
+use rustc_hash::FxBuildHasher;
+
+use crate::base::Name;
+use crate::net::{ReplySize, Request, Script, unexpected};
+use crate::store::{Grant, Release, Renew};
+use crate::wire::keys::HelperKeys;
+use crate::wire::{Claim, scripts, values};
+use crate::{Error, Mode, Result};
+
+/// The most that a blocked waiter is granted, in case it is frozen. With the next waiter's check it
+/// costs others under 2 s (invariant 8).
+pub(super) const PROVISIONAL: Duration = Duration::from_millis(1800);
+
+/// Why an acquire is sent. `lua/mutex/acquire.lua` says what each means, except for `Join` and
+/// `Admit`, which only `lua/shared/acquire.lua` has.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Role {
+    Try,
+    Wait,
+    Join,
+    Admit,
+    Woken,
+    Check,
+    Race,
+    Poll,
+    Overdue { back_within: Duration },
+}
+
+impl Role {
+    /// Whether the waiter may be asleep, or frozen, when this acquire runs.
+    pub(super) fn is_provisional(self) -> bool {
+        matches!(self, Self::Woken | Self::Check | Self::Race)
+    }
+
+    /// How much of `ttl` this acquire asks for.
+    pub(super) fn grants(self, ttl: Duration) -> Duration {
+        if self.is_provisional() {
+            ttl.min(PROVISIONAL)
+        } else {
+            ttl
+        }
+    }
+}
+
+/// The reply to an acquire.
+#[derive(Debug)]
+pub(super) enum Reply {
+    Granted(Grant),
+    Busy(Busy),
+    /// The claim was abandoned.
+    Gone,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Busy {
+    /// When the lock may come free with no signal.
+    pub(super) free_in: Option<Duration>,
+    pub(super) foreign: bool,
+    /// A number that changes when the lock changes hands, unless both holders are foreign.
+    pub(super) holder: u64,
+    /// No other waiter is known to be blocked.
+    pub(super) is_first: bool,
+}
+
+/// Which keys a script gets.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Keys {
+    All,
+    /// A script with one key keeps working while its slot migrates.
+    One,
+}
+
+/// Rounded up, so that the server never counts less time than the client does (invariant 2).
+pub(super) fn millis(duration: Duration) -> u64 {
+    duration.as_nanos().div_ceil(1_000_000) as u64
+}
+
+/// A script call with its keys and the arguments that say whose it is.
+fn begin(script: &'static Script, claim: &Claim, keys: Keys) -> Request<'static> {
+    let side = values::has_side_key(claim);
+    let helpers = match (keys, claim.mode) {
+        (Keys::One, _) => 0,
+        (Keys::All, Mode::Mutex) => 4,
+        (Keys::All, _) => 5,
+    };
+    let mut request = Request::script(script, 1 + helpers + usize::from(side));
+    let command = request.command.arg(claim.key());
+    if keys == Keys::All {
+        let mut names = HelperKeys::of(&claim.name);
+        if claim.mode == Mode::Mutex {
+            command.arg(names.named("line"));
+            command.arg(names.named("signal"));
+        } else {
+            // Each kind has a line of its own, so no script ever admits another kind's waiter.
+            let kind = match claim.mode {
+                Mode::Permits { total, .. } => total.to_string(),
+                _ => "rw".into(),
+            };
+            for part in ["queue", "readers", "tickets"] {
+                command.arg(names.named(&format!("{part}-{kind}")));
+            }
+        }
+        command.arg(names.private(claim.id()));
+        command.arg(names.counter());
+    }
+    if side {
+        command.arg(side_key(&claim.name));
+    }
+    match claim.mode {
+        Mode::Mutex => command.arg(claim.id()),
+        Mode::Read => command.arg(member(claim)).arg("read"),
+        Mode::Write => command.arg(member(claim)).arg("write"),
+        Mode::Permits { total, .. } => command.arg(member(claim)).arg(format!("permits:{total}")),
+    };
+    request
+}
+
+/// What a shared lock's sorted sets hold for the claim.
+pub(super) fn member(claim: &Claim) -> String {
+    let weight = match claim.mode {
+        Mode::Permits { count, .. } => count,
+        _ => 1,
+    };
+    format!("{weight} {}", claim.stamp())
+}
+
+pub(super) fn side_key(name: &Name) -> String {
+    HelperKeys::of(name).named("owner").into()
+}
+
+pub(super) fn acquire(claim: &Claim, ttl: Duration, role: Role) -> Request<'static> {
+    let mut request = begin(&scripts::for_claim(claim).acquire, claim, Keys::All);
+    if claim.mode == Mode::Mutex {
+        request.command.arg(values::value(claim));
+    }
+    let command = request.command.arg(millis(role.grants(ttl)));
+    match role {
+        Role::Try => command.arg("try"),
+        Role::Wait => command.arg("wait"),
+        Role::Join => command.arg("join"),
+        Role::Admit => command.arg("admit"),
+        Role::Woken => command.arg("woken"),
+        Role::Check => command.arg("check"),
+        Role::Race => command.arg("race"),
+        Role::Poll => command.arg("poll"),
+        Role::Overdue { back_within } => command.arg("overdue").arg(millis(back_within)),
+    };
+    request
+}
+
+/// It has no timeout, as timing out would lose the waiter's place. The private list comes first, so
+/// an abandoned claim never takes the baton when both are there.
+pub(super) fn block(claim: &Claim) -> Cmd {
+    let mut names = HelperKeys::of(&claim.name);
+    let mut command = redis::cmd("BLPOP");
+    command.arg(names.private(claim.id()));
+    if claim.mode == Mode::Mutex {
+        command.arg(names.named("signal"));
+    }
+    command.arg(0).take()
+}
+
+pub(super) fn renew(renew: &Renew<'_>, replicas: u32) -> Request<'static> {
+    let claim = renew.claim;
+    let mut request = begin(&scripts::for_claim(claim).renew, claim, Keys::One);
+    request.command.arg(millis(renew.ttl));
+    if renew.restamp {
+        request.command.arg(values::value(claim));
+    }
+    request.replicas = replicas;
+    request
+}
+
+pub(super) fn release(release: &Release<'_>, keys: Keys) -> Request<'static> {
+    let claim = release.claim;
+    let mut request = begin(&scripts::for_claim(claim).release, claim, keys);
+    let (keep, bury) = (millis(release.keep), u8::from(release.in_doubt));
+    if claim.mode == Mode::Mutex {
+        let rest = (
+            keep,
+            release.last_token.unwrap_or(0),
+            bury,
+            millis(values::gap(claim)),
+        );
+        if rest != (0, 0, 0, 0) {
+            request.command.arg(rest);
+        }
+    } else {
+        request.command.arg(keep).arg(bury);
+    }
+    request
+}
+
+pub(super) fn downgrade(claim: &Claim, keys: Keys) -> Request<'static> {
+    begin(&scripts::DOWNGRADE, claim, keys)
+}
+
+pub(super) fn force(claim: &Claim) -> Request<'static> {
+    begin(&scripts::for_claim(claim).force, claim, Keys::All)
+}
+
+pub(super) fn read_record(name: &Name, longest: Option<usize>, until: Instant) -> Request<'static> {
+    let mut request = Request::script(&scripts::READ_RECORD, 2);
+    let command = request.command.arg(name.key());
+    command
+        .arg(HelperKeys::of(name).named("record"))
+        .arg(longest);
+    request.expecting(ReplySize::Record { until })
+}
+
+pub(super) fn get_record(name: &Name, until: Instant) -> Request<'static> {
+    let command = redis::cmd("GET")
+        .arg(HelperKeys::of(name).named("record"))
+        .take();
+    Request::plain(command).expecting(ReplySize::Record { until })
+}
+
+pub(super) fn write_record<'a>(
+    claim: &Claim,
+    record: &'a [u8],
+    window: Duration,
+    replicas: u32,
+) -> Request<'a> {
+    let mut request = Request::script(&scripts::RECORD, 2);
+    request
+        .command
+        .arg(claim.key())
+        .arg(HelperKeys::of(&claim.name).named("record"));
+    request.command.arg(claim.id()).arg(millis(window));
+    request.replicas = replicas;
+    request.ending_with(record)
+}
+
+pub(super) fn remove_record(claim: &Claim, replicas: u32) -> Request<'static> {
+    let mut request = Request::script(&scripts::FORGET, 2);
+    let command = request.command.arg(claim.key());
+    command
+        .arg(HelperKeys::of(&claim.name).named("record"))
+        .arg(claim.id());
+    request.replicas = replicas;
+    request
+}
+
+/// Reads the last of `keys`. The first is the lock, by which a sharding proxy routes.
+pub(super) fn inspect(keys: &[&str]) -> Request<'static> {
+    let mut request = Request::script(&scripts::INSPECT, keys.len());
+    request.command.arg(keys);
+    request.expecting(ReplySize::Listing)
+}
+
+pub(super) fn wake(name: &Name, claim_ids: &[String]) -> Request<'static> {
+    let mut request = Request::script(&scripts::WAKE, 1 + claim_ids.len());
+    let (command, mut names) = (request.command.arg(name.key()), HelperKeys::of(name));
+    for id in claim_ids {
+        command.arg(names.private(id));
+    }
+    request
+}
+
+pub(super) fn probe(name: &Name) -> Request<'static> {
+    let mut request = Request::script(&scripts::PROBE, 2);
+    (request.command.arg(name.key())).arg(HelperKeys::of(name).named("probe"));
+    request
+}
+
+pub(super) fn types(keys: &[&[u8]]) -> Request<'static> {
+    let mut request = Request::script(&scripts::TYPES, keys.len());
+    request.command.arg(keys);
+    request
+}
+
+pub(super) fn exists(name: &Name) -> Request<'static> {
+    Request::plain(redis::cmd("EXISTS").arg(name.key()).take())
+}
+
+pub(super) fn has_unwoken(reply: &Value) -> bool {
+    matches!(reply.as_sequence(), Some([Value::BulkString(word), _, _]) if word == b"unwoken")
+}
+
+/// Takes the ids of the waiters that a shared lock's script could not wake out of its reply.
+pub(super) fn take_unwoken(reply: &mut Value) -> Vec<String> {
+    if has_unwoken(reply)
+        && let Value::Array(items) = reply
+        && let [_, ids, inner] = &mut items[..]
+    {
+        let ids = redis::from_redis_value_ref(ids).unwrap_or_default();
+        *reply = std::mem::take(inner);
+        return ids;
+    }
+    Vec::new()
+}
+
+pub(super) fn parse_flag(reply: Value) -> Result<bool> {
+    match reply {
+        Value::Int(flag) => Ok(flag != 0),
+        other => Err(unexpected(&other)),
+    }
+}
+
+/// The error for a helper key that something other than a client has written.
+pub(super) fn damaged(key: &[u8], fault: &str) -> Error {
+    let key = String::from_utf8_lossy(key);
+    Error::invalid(format!(
+        "the helper key {key:?} {fault}; find what wrote it, and then delete it"
+    ))
+}
+
+/// [`Busy::holder`], from the text by which a script tells holders apart.
+pub(super) fn holder(text: &[u8], is_foreign: bool) -> u64 {
+    FxBuildHasher.hash_one((text, is_foreign))
+}
+
+/// `None` means that the key is in use as something else.
+pub(super) fn parse_acquire(reply: &Value) -> Result<Option<Reply>> {
+    use Value::{BulkString, Int};
+
+    let granted = |token: i64, token_is_clock| match token.try_into() {
+        Ok(token) if token < 1 << 53 => Ok(Some(Reply::Granted(Grant {
+            token_is_clock,
+            ..Grant::new(token)
+        }))),
+        _ => Err(unexpected(reply)),
+    };
+    if let Value::Int(token) = reply {
+        return granted(*token, true);
+    }
+    let Some([Value::BulkString(word), rest @ ..]) = reply.as_sequence() else {
+        return Err(unexpected(reply));
+    };
+    match (word.as_slice(), rest) {
+        (b"ahead", [Value::Int(token)]) => granted(*token, false),
+        (b"busy", [Int(free_in), Int(foreign), BulkString(text), Int(first)]) => {
+            Ok(Some(Reply::Busy(Busy {
+                free_in: u64::try_from(*free_in).ok().map(Duration::from_millis),
+                foreign: *foreign != 0,
+                holder: holder(text, *foreign != 0),
+                is_first: *first != 0,
+            })))
+        }
+        (b"damaged", [BulkString(key)]) => Err(damaged(key, "has a value that makes no sense")),
+        (b"gone", []) => Ok(Some(Reply::Gone)),
+        (b"clash", []) => Ok(None),
+        _ => Err(unexpected(reply)),
+    }
+}

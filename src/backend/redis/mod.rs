@@ -1,0 +1,354 @@
+//! The `Store` that speaks Redis: key names, formats, scripts and the baton. It knows nothing of
+//! topologies. `docs/wire-format.md` specifies what it stores.
+
+mod board;
+mod calls;
+mod inspect;
+mod ledger;
+mod listing;
+mod looks;
+mod parked;
+mod pauses;
+mod refusal;
+mod seatless;
+mod shard_list;
+mod waiter;
+
+use std::sync::{Arc, Once};
+use std::task::Waker;
+use std::time::{Duration, Instant};
+
+use crossbeam_channel::SendError;
+use redis::Value;
+
+use self::calls::{Keys, Role, parse_flag};
+use self::shard_list::ShardList;
+use super::board::Board;
+use super::ledger::Ledger;
+use super::waiter::{Backend, OnAnswer, Waiter};
+use crate::base::Name;
+use crate::net::{Reply, Request, Servers, Via, unexpected};
+use crate::rt::clock::Moment;
+use crate::rt::threads;
+use crate::store::{Acquire, GRACE, Grant, Release, Renew, Store};
+use crate::wire::Claim;
+use crate::wire::keys;
+use crate::{Holder, Mode, Result};
+
+/// A server is five times as slow to pass a record through a script, so a longer one is read by GET.
+const LONGEST_SCRIPTED_RECORD: usize = 1 << 20;
+
+pub(crate) struct RedisStore {
+    servers: Arc<Servers>,
+    prefix: Arc<str>,
+    shard_list: Arc<ShardList>,
+    /// How many replicas must have an acquire or renewal before it counts.
+    replicas: u32,
+    /// Poll at this interval instead of blocking.
+    poll_every: Option<Duration>,
+    /// Once a script has run, a server that refuses every script is in trouble that may pass.
+    has_run_scripts: Once,
+}
+
+impl RedisStore {
+    pub(crate) fn new(
+        servers: Servers,
+        prefix: Arc<str>,
+        replicas: u32,
+        poll_every: Option<Duration>,
+    ) -> Result<Self> {
+        keys::prepare(&prefix)?;
+        let servers = Arc::new(servers);
+        Ok(Self {
+            shard_list: ShardList::new(&servers, &prefix),
+            servers,
+            prefix,
+            replicas,
+            poll_every,
+            has_run_scripts: Once::new(),
+        })
+    }
+
+    /// Connects now, so that a wrong address, password or list of shards shows at once.
+    pub(crate) fn connect(&self) -> Result<()> {
+        let deadline = Instant::now() + self.servers.timeout;
+        self.servers.connect(deadline)?;
+        self.shard_list.compare(deadline)
+    }
+
+    #[cfg(feature = "cli")]
+    pub(crate) fn servers(&self) -> &Servers {
+        &self.servers
+    }
+
+    /// Runs a request on the server of the lock `name`.
+    fn call(&self, name: &Name, request: &Request, deadline: Instant) -> Result<Reply> {
+        self.call_or_else(name, request, || None, deadline)
+    }
+
+    /// The same, with a one-key request to use while the lock's slot is migrating.
+    fn call_or_else(
+        &self,
+        name: &Name,
+        request: &Request,
+        one_key: impl Fn() -> Option<Request<'static>>,
+        deadline: Instant,
+    ) -> Result<Reply> {
+        let explain = |error| {
+            (self.misused_key(name, request, &error, deadline))
+                .unwrap_or_else(|| self.explain(name, error, deadline))
+        };
+        let mut reply =
+            (self.servers.call(name.key(), request, one_key, deadline)).map_err(explain)?;
+        self.has_run_scripts.call_once(|| ());
+        self.wake_unwoken(name, &mut reply.value, deadline);
+        Ok(reply)
+    }
+
+    /// Makes sure that no client with another list of shards can take the claim's name before `end`.
+    fn cover(&self, claim: &Claim, end: Moment, deadline: Instant) -> Result<()> {
+        (self.shard_list.record_until(end, deadline))
+            .map_err(|error| self.explain(&claim.name, error, deadline))
+    }
+
+    /// Sends one acquire on a pooled connection. Sets `in_doubt` if it had to be sent twice.
+    fn attempt(
+        &self,
+        request: &Acquire<'_>,
+        role: Role,
+        in_doubt: &mut bool,
+    ) -> Result<calls::Reply> {
+        let (call, sent) = (
+            calls::acquire(request.claim, request.ttl, role),
+            Moment::now(),
+        );
+        (self.cover(request.claim, sent + request.ttl, request.deadline))
+            .map_err(|error| error.in_doubt(*in_doubt))?;
+        let reply = self.call(&request.claim.name, &call, request.deadline)?;
+        *in_doubt |= reply.in_doubt;
+        self.interpret(request, role, (&reply.value, sent), *in_doubt)
+    }
+
+    /// Reads the reply to an acquire that was `sent` then.
+    fn interpret(
+        &self,
+        request: &Acquire<'_>,
+        role: Role,
+        (reply, sent): (&Value, Moment),
+        in_doubt: bool,
+    ) -> Result<calls::Reply> {
+        match calls::parse_acquire(reply)? {
+            Some(calls::Reply::Granted(grant)) => {
+                let lease = role.grants(request.ttl);
+                (self.cover(request.claim, sent + lease, request.deadline))
+                    .map_err(|error| error.in_doubt(true))?;
+                Ok(calls::Reply::Granted(Grant {
+                    sent: Some(sent),
+                    provisional: role.is_provisional().then_some(lease),
+                    unreplicated: self.replicas > 0,
+                    in_doubt,
+                    ..grant
+                }))
+            }
+            reply => reply.ok_or_else(|| self.clash(request.claim, request.deadline)),
+        }
+    }
+
+    /// Some servers keep a script from keys that it was not given, and so from waking the waiters
+    /// that it admits. If this fails too, each finds its place at its next check.
+    fn wake_unwoken(&self, name: &Name, reply: &mut Value, deadline: Instant) {
+        let ids = calls::take_unwoken(reply);
+        if !ids.is_empty() {
+            let deadline = deadline.min(Instant::now() + GRACE);
+            let _ = (self.servers).call(name.key(), &calls::wake(name, &ids), || None, deadline);
+        }
+    }
+}
+
+impl Backend for RedisStore {
+    fn waiter(self: Arc<Self>) -> Option<Box<dyn Waiter>> {
+        Some(Box::new(waiter::Waiter::new(self)))
+    }
+
+    fn ledger(&self) -> Option<&dyn Ledger> {
+        Some(self)
+    }
+
+    fn board(&self) -> Option<&dyn Board> {
+        Some(self)
+    }
+
+    fn post_release(self: Arc<Self>, release: &Release<'_>, on_answer: OnAnswer) {
+        let (store, name) = (Arc::clone(&self), Arc::clone(&release.claim.name));
+        let on_reply = move |reply: Result<Reply>| match reply {
+            // Waking them takes a request, which this thread must not wait for. If no thread can be
+            // started, each finds its place at its next check.
+            Ok(reply) if calls::has_unwoken(&reply.value) => {
+                let (hand_over, handed) = crossbeam_channel::bounded::<(Reply, OnAnswer)>(1);
+                let _ = threads::spawn("leasehold-wake", move || {
+                    for (mut reply, on_answer) in handed {
+                        store.wake_unwoken(&name, &mut reply.value, Instant::now() + GRACE);
+                        on_answer(had_key(reply));
+                    }
+                });
+                if let Err(SendError((mut reply, on_answer))) = hand_over.send((reply, on_answer)) {
+                    calls::take_unwoken(&mut reply.value);
+                    on_answer(had_key(reply));
+                }
+            }
+            reply => on_answer(reply.and_then(had_key)),
+        };
+        let request = calls::release(release, Keys::All);
+        self.servers.post(release.claim.key(), request, on_reply);
+    }
+
+    fn watch(&self, claim: &Claim, waker: Waker) -> Option<Box<dyn Send>> {
+        Some(Box::new(
+            self.servers.watch(looks::for_holder(claim, waker))?,
+        ))
+    }
+}
+
+impl Store for RedisStore {
+    fn acquire(&self, request: &Acquire<'_>) -> Result<Option<Grant>> {
+        let mut in_doubt = false;
+        let role = match request.claim.mode {
+            Mode::Mutex if request.yields => Role::Poll,
+            _ => Role::Try,
+        };
+        if let calls::Reply::Granted(grant) = self.attempt(request, role, &mut in_doubt)? {
+            return Ok(Some(grant));
+        }
+        if in_doubt {
+            let deadline = request.deadline.min(Instant::now() + GRACE);
+            (self.release(&Release::abandoning(request.claim, deadline)))
+                .map_err(|error| error.in_doubt(true))?;
+        }
+        Ok(None)
+    }
+
+    fn renew(&self, renew: &Renew<'_>) -> Result<bool> {
+        self.cover(renew.claim, Moment::now() + renew.ttl, renew.deadline)?;
+        let request = calls::renew(renew, self.replicas);
+        parse_flag(
+            self.call(&renew.claim.name, &request, renew.deadline)?
+                .value,
+        )
+    }
+
+    fn renew_batch(&self, renewals: &[Renew<'_>]) -> Vec<Result<bool>> {
+        let Some(first) = renewals.first() else {
+            return Vec::new();
+        };
+        let call = |renew| calls::renew(renew, self.replicas);
+        let send = |extra: Option<(&str, Request<'static>)>| {
+            let batch = renewals
+                .iter()
+                .map(|renew| (renew.claim.key(), call(renew)));
+            let batch = Vec::from_iter(batch.chain(extra));
+            let mut replies = (self.servers).call_batch(Via::Reserved, &batch, first.deadline)?;
+            let extra = replies.drain(renewals.len()..).find_map(Result::ok);
+            Ok((replies, extra))
+        };
+        let longest = renewals.iter().map(|renew| renew.ttl).max();
+        let end = Moment::now() + longest.unwrap_or_default();
+        match self.shard_list.around_renewal(end, first.deadline, send) {
+            Ok(replies) => replies
+                .into_iter()
+                .map(|reply| parse_flag(reply?))
+                .collect(),
+            Err(error) => vec![Err(error); renewals.len()],
+        }
+    }
+
+    fn release(&self, release: &Release<'_>) -> Result<bool> {
+        let reply = self.call_or_else(
+            &release.claim.name,
+            &calls::release(release, Keys::All),
+            || Some(calls::release(release, Keys::One)),
+            release.deadline,
+        )?;
+        had_key(reply)
+    }
+
+    fn lane(&self, key: &str) -> u64 {
+        self.servers.lane(key)
+    }
+
+    fn supports(&self, _: Mode) -> bool {
+        true
+    }
+
+    fn downgrade(&self, claim: &Claim, deadline: Instant) -> Result<()> {
+        let one_key = || Some(calls::downgrade(claim, Keys::One));
+        let request = calls::downgrade(claim, Keys::All);
+        self.call_or_else(&claim.name, &request, one_key, deadline)
+            .map(drop)
+    }
+
+    fn holders(&self, claim: &Claim, deadline: Instant) -> Result<Vec<Holder>> {
+        self.read_holders(claim, deadline)
+    }
+
+    fn list(&self, prefix: &str, timeout: Duration) -> Result<Vec<Holder>> {
+        self.scan(prefix, timeout, &mut |_| {})
+    }
+
+    fn force_unlock(&self, claim: &Claim, deadline: Instant) -> Result<bool> {
+        match self
+            .call(&claim.name, &calls::force(claim), deadline)?
+            .value
+        {
+            Value::Array(_) => Err(self.clash(claim, deadline)),
+            reply => parse_flag(reply),
+        }
+    }
+
+    fn read_record(&self, claim: &Claim, deadline: Instant) -> Result<Option<Vec<u8>>> {
+        let name = &claim.name;
+        let read = |longest, by| {
+            let request = calls::read_record(name, longest, deadline);
+            let one_key = || Some(calls::get_record(name, deadline));
+            Result::Ok(self.call_or_else(name, &request, one_key, by)?.value)
+        };
+        // The deadline allows for a large record. Until the server says that it has one, its silence
+        // gets only the usual time. After that it is silent while it copies the record.
+        let prompt = deadline.min(Instant::now() + self.servers.timeout);
+        let mut record = read(Some(LONGEST_SCRIPTED_RECORD), prompt)?;
+        if let Value::Int(_) = record {
+            record = self
+                .call(name, &calls::get_record(name, deadline), deadline)?
+                .value;
+            // A sharding proxy sends GET to the wrong server.
+            if record == Value::Nil {
+                record = read(None, deadline)?;
+            }
+        }
+        match record {
+            Value::Nil => Ok(None),
+            Value::BulkString(record) => Ok(Some(record)),
+            other => Err(unexpected(&other)),
+        }
+    }
+
+    fn remove_record(&self, claim: &Claim, deadline: Instant) -> Result<bool> {
+        let request = calls::remove_record(claim, self.replicas);
+        had_key(self.call(&claim.name, &request, deadline)?)
+    }
+
+    fn write_record(
+        &self,
+        claim: &Claim,
+        record: &[u8],
+        window: Duration,
+        deadline: Instant,
+    ) -> Result<bool> {
+        let request = calls::write_record(claim, record, window, self.replicas);
+        parse_flag(self.call(&claim.name, &request, deadline)?.value)
+    }
+}
+
+/// Reads the reply to a removal. A second copy finds the key gone because the first removed it.
+fn had_key(reply: Reply) -> Result<bool> {
+    Ok(parse_flag(reply.value)? || reply.in_doubt)
+}

@@ -1,0 +1,300 @@
+//! Making sure that all clients of a server have the same list of shards (invariant 1).
+//!
+//! A name's shard depends on the list, so two lists could give one name two holders. Each server
+//! therefore stores the list that is in use, and until when. A grant or renewal counts only if this
+//! client's list is *recorded* for at least as long as the lease. A client of one server has the empty list.
+//!
+//! A client of several shards records its list on all of them every second, in the background, so that a
+//! shard which has restarted soon has it again. A client of one server records it only when it must.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+use redis::Value;
+
+use super::calls;
+use crate::base::error::{printable, shorten};
+use crate::net::{Request, Server, Servers, ask_each, unexpected};
+use crate::rt::clock::{Moment, trusted};
+use crate::rt::{channels, threads};
+use crate::wire::{keys, scripts};
+use crate::{Error, ErrorKind, Result};
+
+const REFRESH_EVERY: Duration = Duration::from_secs(1);
+
+/// How much longer than a lease the list is recorded for, if it is refreshed in the background.
+const MARGIN: Duration = Duration::from_secs(5);
+
+/// A client of one server records its list for this much longer than a lease. A client of several keeps
+/// leases of up to this length covered even while it is idle.
+const USUAL_LEASE: Duration = Duration::from_secs(30);
+
+/// How long shards remember a list that is no longer in use. A client that they remember can start
+/// while other shards are down.
+const REMEMBERED_FOR: Duration = Duration::from_secs(30 * 24 * 3600);
+
+pub(super) struct ShardList {
+    servers: Arc<Servers>,
+    key: String,
+    /// The shards' addresses, sorted and joined by commas.
+    list: String,
+    state: Mutex<State>,
+    /// Held by the one thread that is asking the servers.
+    asking: Mutex<()>,
+}
+
+#[derive(Default)]
+struct State {
+    standing: Standing,
+    /// The longest lease that the refreshing covers.
+    lease: Duration,
+    /// The shards that did not answer in time when last asked. Nobody waits for them.
+    silent: HashSet<u64>,
+}
+
+#[derive(Default)]
+enum Standing {
+    #[default]
+    Unrecorded,
+    RecordedUntil(Moment),
+    /// A server has another list.
+    Refused(Error),
+}
+
+impl ShardList {
+    pub(super) fn new(servers: &Arc<Servers>, prefix: &str) -> Arc<Self> {
+        let mut shards = Vec::from_iter(servers.shards().iter().map(|it| it.address.to_string()));
+        shards.sort();
+        let this = Arc::new(Self {
+            servers: Arc::clone(servers),
+            key: keys::shard_list(prefix),
+            list: shards.join(","),
+            state: Mutex::default(),
+            asking: Mutex::default(),
+        });
+        if !shards.is_empty() {
+            let weak = Arc::downgrade(&this);
+            servers.every(REFRESH_EVERY, move || {
+                weak.upgrade().map_or((), Self::refresh)
+            });
+        }
+        this
+    }
+
+    /// Fails if a server that answers is in use with another list. It writes nothing.
+    pub(super) fn compare(self: &Arc<Self>, deadline: Instant) -> Result<()> {
+        match self.ask(Duration::ZERO, deadline) {
+            Err(error) if error.kind() == ErrorKind::Invalid => Err(error),
+            // Any other fault is for the request that follows to report.
+            _ => Ok(()),
+        }
+    }
+
+    /// Makes sure that the list is recorded until `end`.
+    pub(super) fn record_until(self: &Arc<Self>, end: Moment, deadline: Instant) -> Result<()> {
+        if self.is_recorded_until(end) {
+            return Ok(());
+        }
+        let late =
+            || Error::unavailable("the servers have not confirmed the list of shards in time");
+        let _asking = self.asking.try_lock_until(deadline).ok_or_else(late)?;
+        if self.is_recorded_until(end) {
+            return Ok(());
+        }
+        self.record(end.left(), deadline)
+    }
+
+    /// Runs `renew`, which extends leases until `end`, unless a server has another list. A client of one
+    /// server may give it a request to add to its pipeline, for which it returns the reply.
+    ///
+    /// No other fault here may cost a renewal (invariant 7).
+    pub(super) fn around_renewal<T>(
+        self: &Arc<Self>,
+        end: Moment,
+        deadline: Instant,
+        renew: impl FnOnce(Option<(&str, Request<'static>)>) -> Result<(T, Option<Value>)>,
+    ) -> Result<T> {
+        if self.is_recorded_until(end) {
+            return Ok(renew(None)?.0);
+        }
+        let (sent, time) = (Moment::now(), self.time_for(end.left()));
+        let mut server = None;
+        if self.list.is_empty() {
+            server = self.servers.lone();
+        } else {
+            let _ = self.record_until(end, halfway_to(deadline));
+        }
+        if server.is_none() {
+            self.refusal()?;
+        }
+        let (renewed, reply) = renew(server.as_ref().map(|_| (&*self.key, self.call(time))))?;
+        if let Some((server, reply)) = server.zip(reply)
+            && self.read(&server, &reply).is_ok()
+        {
+            self.state.lock().standing = Standing::RecordedUntil(sent + trusted(time));
+        }
+        self.refusal().map(|()| renewed)
+    }
+
+    fn is_recorded_until(&self, end: Moment) -> bool {
+        matches!(self.state.lock().standing, Standing::RecordedUntil(until) if until >= end)
+    }
+
+    fn refusal(&self) -> Result<()> {
+        match &self.state.lock().standing {
+            Standing::Refused(error) => Err(error.clone()),
+            _ => Ok(()),
+        }
+    }
+
+    fn refresh(self: Arc<Self>) {
+        let state = self.state.lock();
+        let (Standing::RecordedUntil(_), lease) = (&state.standing, state.lease) else {
+            return;
+        };
+        drop(state);
+        let _ = threads::spawn("leasehold-ask", move || {
+            if let Some(_asking) = self.asking.try_lock() {
+                let _ = self.record(lease, Instant::now() + self.servers.timeout);
+            }
+        });
+    }
+
+    /// How long to record the list for, so that it covers a lease that begins now.
+    fn time_for(&self, lease: Duration) -> Duration {
+        let lease = lease + lease / 50;
+        match self.list.is_empty() {
+            true => lease.max(USUAL_LEASE) + USUAL_LEASE,
+            false => lease + MARGIN,
+        }
+    }
+
+    fn record(self: &Arc<Self>, lease: Duration, deadline: Instant) -> Result<()> {
+        let mut state = self.state.lock();
+        let left = match state.standing {
+            Standing::RecordedUntil(until) => until.left(),
+            _ => {
+                state.standing = Standing::Unrecorded;
+                Duration::ZERO
+            }
+        };
+        drop(state);
+        // A list that one shard refuses must not be written to the others, where it would refuse the right one.
+        if left.is_zero() && !self.list.is_empty() {
+            self.ask(Duration::ZERO, deadline)?;
+        }
+        let (sent, time) = (Moment::now(), self.time_for(lease).max(left));
+        self.ask(time, deadline)?;
+        let mut state = self.state.lock();
+        if let Standing::Refused(error) = &state.standing {
+            return Err(error.clone());
+        }
+        state.lease = state.lease.max(lease.min(USUAL_LEASE));
+        state.standing = Standing::RecordedUntil(sent + trusted(time).max(left));
+        Ok(())
+    }
+
+    /// Has the servers record the list for `time`, or with zero only compare it with their own.
+    fn ask(self: &Arc<Self>, time: Duration, deadline: Instant) -> Result<()> {
+        if !self.list.is_empty() {
+            return self.ask_shards(time, deadline);
+        }
+        self.servers.reach(&self.key, deadline)?;
+        let Some(server) = self.servers.lone() else {
+            return Ok(());
+        };
+        let reply = (self.servers).call(&self.key, &self.call(time), || None, deadline)?;
+        self.read(&server, &reply.value).map(drop)
+    }
+
+    /// A shard that is down may be the only one that two lists have in common. So a list that no shard
+    /// knows needs more than half of them.
+    fn ask_shards(self: &Arc<Self>, time: Duration, deadline: Instant) -> Result<()> {
+        let (shards, this) = (self.servers.shards(), Arc::clone(self));
+        let mut awaited = HashSet::<_>::from_iter(shards.iter().map(|shard| shard.id));
+        awaited.retain(|id| !self.state.lock().silent.contains(id));
+        let answers = ask_each(shards.to_vec(), move |shard| {
+            let reply = (this.servers).call_on(shard, &this.key, &this.call(time), deadline);
+            if reply.is_ok() {
+                this.state.lock().silent.remove(&shard.id);
+            }
+            Ok((shard.id, reply.and_then(|reply| this.read(shard, &reply))))
+        });
+        let (patience, mut missing) = (halfway_to(deadline), shards.len() / 2 + 1);
+        let mut failure = Error::unavailable("there was no reply in time");
+        while missing > 0 || !awaited.is_empty() {
+            let until = if missing > 0 { deadline } else { patience };
+            let Ok(Ok((id, answer))) = channels::receive(&answers, until) else {
+                break;
+            };
+            awaited.remove(&id);
+            match answer {
+                Ok(true) => missing = 0,
+                Ok(false) => missing = missing.saturating_sub(1),
+                Err(error) if error.kind() == ErrorKind::Invalid => return Err(error),
+                Err(error) => {
+                    self.state.lock().silent.insert(id);
+                    failure = error;
+                }
+            }
+        }
+        self.state.lock().silent.extend(awaited);
+        let (kind, context) = (
+            failure.kind(),
+            "too few shards answer to confirm their list",
+        );
+        (missing == 0)
+            .then_some(())
+            .ok_or_else(|| failure.within(kind, context))
+    }
+
+    fn call(&self, time: Duration) -> Request<'static> {
+        let remembered = if self.list.is_empty() {
+            Duration::ZERO
+        } else {
+            REMEMBERED_FOR
+        };
+        let mut request = Request::script(&scripts::SHARD_LIST, 1);
+        (request.command.arg(&self.key).arg(&self.list))
+            .arg(&[time, remembered].map(calls::millis));
+        request
+    }
+
+    /// Whether the server already knew this list. If it has another, this client is refused from now on.
+    fn read(&self, server: &Server, reply: &Value) -> Result<bool> {
+        use Value::{BulkString, Int};
+
+        let (theirs, left) = match (reply, reply.as_sequence()) {
+            (Int(knew), _) => return Ok(*knew == 1),
+            (_, Some([_, BulkString(list), Int(left)])) => (String::from_utf8_lossy(list), left),
+            (_, Some([_, BulkString(key)])) => {
+                return Err(calls::damaged(
+                    key,
+                    "has a type or value that makes no sense",
+                ));
+            }
+            _ => return Err(unexpected(reply)),
+        };
+        let address = &server.address;
+        let show = |list: &str| match list {
+            "" => format!("{address} alone"),
+            list => format!("the shards {}", printable(&shorten(list, 2048))),
+        };
+        let error = Error::invalid(format!(
+            "this client uses {}, but {address} is in use by clients of {}, so one name could have two \
+             holders. Give every client the same list, spelt alike. To change the list, stop all of those \
+             clients first: it is free {} s after that",
+            show(&self.list),
+            show(&theirs),
+            left / 1000 + 1
+        ));
+        self.state.lock().standing = Standing::Refused(error.clone());
+        Err(error)
+    }
+}
+
+fn halfway_to(deadline: Instant) -> Instant {
+    Instant::now() + (deadline - Instant::now()) / 2
+}

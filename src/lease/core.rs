@@ -1,0 +1,51 @@
+//! What a client's callers and background threads share.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::activity::Activity;
+use super::ending::Parting;
+use super::release::Releaser;
+use crate::backend::waiter::Backend;
+use crate::rt::report::Reporter;
+
+#[derive(Clone)]
+pub(crate) struct Settings {
+    pub(crate) request_timeout: Duration,
+    pub(crate) outage_timeout: Duration,
+    pub(crate) turn: Duration,
+    /// How a drop releases.
+    pub(crate) on_drop: Parting,
+    /// The store is user code, which the renewal thread must not run (invariant 7).
+    pub(crate) has_custom_store: bool,
+}
+
+pub(crate) struct Core {
+    pub(crate) store: Arc<dyn Backend>,
+    pub(crate) settings: Settings,
+    pub(crate) reporter: Arc<Reporter>,
+    pub(crate) releaser: Arc<Releaser>,
+    pub(super) activity: Arc<Activity>,
+}
+
+impl Core {
+    pub(super) fn new(
+        store: Arc<dyn Backend>,
+        settings: Settings,
+        reporter: Arc<Reporter>,
+    ) -> Self {
+        let (activity, timeout) = (Arc::default(), settings.request_timeout);
+        Self {
+            releaser: Releaser::new(store.clone(), timeout, &reporter, &activity),
+            store,
+            settings,
+            reporter,
+            activity,
+        }
+    }
+
+    /// The deadline of a request that is sent now.
+    pub(crate) fn request_deadline(&self) -> Instant {
+        Instant::now() + self.settings.request_timeout
+    }
+}

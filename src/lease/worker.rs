@@ -1,0 +1,101 @@
+//! Sending one server's renewals. Each is renewed, lost, or unknown.
+
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use crossbeam_channel::Receiver;
+
+use super::core::Core;
+use super::tenure::{Tenure, TenureId};
+use crate::base::event::EventKind;
+use crate::rt::clock::Moment;
+use crate::store::Renew;
+use crate::{Error, Result};
+
+/// The most renewals in one pipeline, which keeps each well within its deadline.
+const PIPELINE: usize = 500;
+
+/// The least time that a renewal is given to be answered.
+const SHORTEST_TIMEOUT: Duration = Duration::from_millis(50);
+
+/// A lane, and some of its tenures.
+pub(super) type Batch = (u64, Vec<Arc<Tenure>>);
+
+/// Each tenure of a pipeline, and the error if the store did not answer for it.
+pub(super) type Outcomes = Vec<(TenureId, Result<()>)>;
+
+/// What a worker's thread does with a batch, and with those that have queued behind it.
+pub(super) fn of(core: Arc<Core>, report: impl Fn(Outcomes)) -> impl Fn(Batch, &Receiver<Batch>) {
+    move |first, more| {
+        // When threads have run out, one serves several lanes.
+        let mut lanes = BTreeMap::from([first]);
+        for (lane, tenures) in more.try_iter().take(more.len()) {
+            lanes.entry(lane).or_default().extend(tenures);
+        }
+        lanes
+            .values()
+            .for_each(|tenures| renew(&core, tenures, &report));
+    }
+}
+
+fn renew(core: &Core, tenures: &[Arc<Tenure>], report: impl Fn(Outcomes)) {
+    // Once the server has failed a whole pipeline, the rest would only wait out their own timeouts,
+    // when their keys may have a new server.
+    let mut outage: Option<Error> = None;
+    for chunk in tenures.chunks(PIPELINE) {
+        let live: Vec<_> = chunk.iter().filter(|tenure| tenure.is_live()).collect();
+        let results = match &outage {
+            Some(error) => vec![Err(error.clone()); live.len()],
+            None => send(core, &live),
+        };
+        for (tenure, _) in live.iter().zip(&results).filter(|(_, it)| it.is_err()) {
+            let left = (tenure.deadline()).map_or(Duration::ZERO, Moment::left);
+            core.reporter
+                .event(EventKind::RenewalFailed, &tenure.claim.name, left);
+        }
+        if results.iter().all(Result::is_err) {
+            outage = outage.or_else(|| results.first()?.clone().err());
+        }
+        // An error's source can be the user's, and even dropping it would run their code.
+        let bare = |error: Error| Error::new(error.kind(), error.message());
+        let results = results.into_iter().map(|result| result.map_err(bare));
+        let outcomes = live.iter().map(|tenure| tenure.id).zip(results);
+        report(outcomes.collect());
+    }
+}
+
+fn send(core: &Core, tenures: &[&Arc<Tenure>]) -> Vec<Result<()>> {
+    let sent = Moment::now();
+    // Giving up at half of the time left leaves the other half for a new connection. A timeout fails
+    // the whole pipeline, so a lease that is nearly over must not set it.
+    let latest = tenures.iter().filter_map(|tenure| tenure.deadline()).max();
+    let patience = latest.map_or(Duration::ZERO, |latest| (latest - sent) / 2);
+    let deadline = core
+        .request_deadline()
+        .min(Instant::now() + patience.max(SHORTEST_TIMEOUT));
+
+    let claims: Vec<_> = tenures.iter().map(|it| it.present_claim()).collect();
+    let requests: Vec<_> = (tenures.iter().zip(&claims))
+        .map(|(tenure, claim)| {
+            let renew = Renew {
+                restamp: matches!(claim, Cow::Owned(_)),
+                ..Renew::new(claim, tenure.renewal_ttl(sent), deadline)
+            };
+            tenure.expect(&renew);
+            renew
+        })
+        .collect();
+
+    let mut answers = core.store.renew_batch(&requests).into_iter();
+    let apply = |(tenure, request): (&&Arc<Tenure>, &Renew<'_>)| {
+        let missing = || Err(Error::unavailable("the store returned too few results"));
+        let is_ours = answers.next().unwrap_or_else(missing)?;
+        if tenure.heed(core, sent, request.ttl, is_ours) {
+            tenure.confirm(sent, request);
+        }
+        Ok(())
+    };
+    tenures.iter().zip(&requests).map(apply).collect()
+}

@@ -1,0 +1,195 @@
+//! Asking sentinels or cluster nodes where the primaries are.
+
+use std::collections::HashMap;
+use std::iter;
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use crossbeam_channel::Receiver;
+use parking_lot::Mutex;
+use redis::{Value, cmd, from_redis_value_ref};
+
+use super::abilities::Ability;
+use super::address::Address;
+use super::failure::unexpected;
+use super::placement::SLOTS;
+use super::server::Server;
+use crate::rt::{channels, threads};
+use crate::{Error, ErrorKind, Result};
+
+/// How long the other sentinels get to bring newer news, once one has answered.
+const SECOND_OPINION: Duration = Duration::from_millis(100);
+
+pub(super) enum Layout {
+    One(Address),
+    Cluster {
+        ranges: Vec<(RangeInclusive<usize>, Address)>,
+        /// Replicas too: they are who is left to ask when a primary dies.
+        nodes: Vec<Address>,
+    },
+}
+
+/// Asks every server at once, each on its own thread, so that a frozen one delays nothing. If no thread
+/// can be started, the caller asks.
+pub(crate) fn ask_each<T: Send + 'static>(
+    servers: Vec<Arc<Server>>,
+    ask: impl Fn(&Server) -> Result<T> + Clone + Send + 'static,
+) -> Receiver<Result<T>> {
+    let (send, answers) = crossbeam_channel::unbounded();
+    if let [only] = &servers[..] {
+        let _ = send.send(ask(only));
+        return answers;
+    }
+    for server in servers {
+        let (send, ask) = (send.clone(), ask.clone());
+        let run = move || drop(send.send(ask(&server)));
+        if threads::spawn("leasehold-ask", run.clone()).is_err() {
+            run();
+        }
+    }
+    answers
+}
+
+/// The first success, or else the error that is most worth fixing.
+fn first_success<T>(answers: &Receiver<Result<T>>) -> Result<T> {
+    let mut failure = Error::unavailable("there is no server to ask");
+    for answer in answers {
+        match answer {
+            Ok(found) => return Ok(found),
+            Err(error) if failure.is_unavailable() => failure = error,
+            Err(_) => {}
+        }
+    }
+    Err(failure)
+}
+
+/// The primary according to the sentinel with the newest configuration, or else to most of them.
+/// `followed` is the epoch of the last answer that was followed, with 0 for one that had none.
+pub(super) fn ask_sentinels(
+    sentinels: Vec<Arc<Server>>,
+    master: &str,
+    followed: &Mutex<Option<u64>>,
+    deadline: Instant,
+) -> Result<Layout> {
+    let (master, majority) = (master.to_owned(), sentinels.len() / 2 + 1);
+    let answers = ask_each(sentinels, move |sentinel| {
+        ask_sentinel(sentinel, &master, deadline)
+    });
+    let first = first_success(&answers)?;
+    let closing = Instant::now() + SECOND_OPINION;
+    let mut heard = vec![first.clone()];
+    let primary = loop {
+        heard.extend(iter::from_fn(|| channels::receive(&answers, closing).ok()).flatten());
+        let votes = |address: &Address| heard.iter().filter(|it| it.1 == *address).count();
+        let newest = (heard.iter().rev()).max_by_key(|(epoch, address)| (*epoch, votes(address)));
+        let (epoch, primary) = newest.unwrap_or(&first);
+        // A sentinel that missed a failover names the old primary. So unless its epoch shows that it
+        // has not, it takes a majority.
+        let mut followed = followed.lock();
+        if *epoch >= *followed || votes(primary) >= majority {
+            *followed = Some(epoch.unwrap_or(0));
+            break primary.clone();
+        }
+        drop(followed);
+        let late = answers.iter().flatten().next();
+        heard.push(late.ok_or_else(|| {
+            Error::unavailable("only sentinels that may have old news have answered")
+        })?);
+    };
+    Ok(Layout::One(primary))
+}
+
+/// The epoch of the sentinel's configuration, if it tells that, and the primary.
+fn ask_sentinel(
+    sentinel: &Server,
+    master: &str,
+    deadline: Instant,
+) -> Result<(Option<u64>, Address)> {
+    let command = |what| cmd("SENTINEL").arg(what).arg(master).take();
+    let primary = || match sentinel.ask(command("GET-MASTER-ADDR-BY-NAME"), deadline)? {
+        Value::Nil => Err(Error::invalid(format!(
+            "the sentinel {} knows no master {master:?}",
+            sentinel.address
+        ))),
+        reply => from_redis_value_ref::<(String, u16)>(&reply).map_err(|_| unexpected(&reply)),
+    };
+    // An unknown master would look like a refusal of the command.
+    if !sentinel
+        .abilities()
+        .is_known_to_work(Ability::SentinelEpoch)
+    {
+        primary()?;
+    }
+    // The epoch is read first, so the address is never older than the epoch that vouches for it.
+    let state = sentinel.attempt(Ability::SentinelEpoch, &command("MASTER"), deadline)?;
+    let epoch = state.ok().and_then(|state| {
+        let state = from_redis_value_ref::<HashMap<String, String>>(&state).ok()?;
+        state.get("config-epoch")?.parse().ok()
+    });
+    let (host, port) = primary()?;
+    Ok((epoch, Address::tcp(&host, port)))
+}
+
+/// The layout according to the first node to answer. Out-of-date news is corrected by MOVED.
+pub(super) fn ask_nodes(
+    nodes: Vec<Arc<Server>>,
+    known_cluster: bool,
+    deadline: Instant,
+) -> Result<Layout> {
+    let alone = nodes.len() == 1 && !known_cluster;
+    first_success(&ask_each(nodes, move |node| {
+        node.greet(deadline)?;
+        if alone && node.says_it_is_a_cluster() != Some(true) {
+            return Ok(Layout::One(node.address.clone()));
+        }
+        let reply = match node.attempt(
+            Ability::ClusterSlots,
+            cmd("CLUSTER").arg("SLOTS"),
+            deadline,
+        )? {
+            Ok(reply) => reply,
+            // It may be a proxy before a cluster. If it is a node, its redirects lead to the others.
+            Err(_) if alone => return Ok(Layout::One(node.address.clone())),
+            Err(error) if known_cluster || error.kind() == ErrorKind::Denied => return Err(error),
+            // Picking any one of several separate servers would break exclusion.
+            Err(error) => {
+                let advice =
+                    "several nodes must be a cluster; for separate servers use redis-sharded://";
+                return Err(error.within(ErrorKind::Invalid, advice));
+            }
+        };
+        if reply.as_sequence().is_some_and(<[_]>::is_empty) {
+            // A node that has left the cluster, or not joined yet, still answers.
+            return Err(Error::unavailable(format!(
+                "{} knows of no cluster slots",
+                node.address
+            )));
+        }
+        parse_slots(&node.address, &reply).ok_or_else(|| unexpected(&reply))
+    }))
+}
+
+fn parse_slots(asked: &Address, reply: &Value) -> Option<Layout> {
+    let (mut ranges, mut nodes) = (Vec::new(), Vec::new());
+    for range in reply.as_sequence()? {
+        let [first, last, members @ ..] = range.as_sequence()? else {
+            return None;
+        };
+        let slot = |value| {
+            from_redis_value_ref::<usize>(value)
+                .ok()
+                .filter(|slot| *slot < SLOTS)
+        };
+        let address = |member: &Value| {
+            let [host, port, ..] = member.as_sequence()? else {
+                return None;
+            };
+            let host = from_redis_value_ref::<Option<String>>(host).ok()?;
+            Some(asked.announced(&host.unwrap_or_default(), from_redis_value_ref(port).ok()?))
+        };
+        ranges.push((slot(first)?..=slot(last)?, address(members.first()?)?));
+        nodes.extend(members.iter().filter_map(address));
+    }
+    Some(Layout::Cluster { ranges, nodes })
+}

@@ -1,0 +1,153 @@
+//! A pipeline that starts with a blocking command, and whose replies are awaited in slices.
+
+use std::io;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use redis::{Cmd, Value};
+
+use super::abilities::Ability;
+use super::connection::Connection;
+use super::failure;
+use super::pool::PooledLink;
+use super::request::ReplySize;
+use super::server::Server;
+use super::socket::Socket;
+use crate::rt::clock::Moment;
+use crate::{Error, Result};
+
+/// A server that has kept a blocking command waiting for this long accepts it.
+const ACCEPTED_AFTER: Duration = Duration::from_secs(1);
+
+/// One of a server's `max_waiting_connections`. On drop it goes to the longest waiter that has none.
+pub(crate) struct Seat {
+    server: Arc<Server>,
+    link: Option<PooledLink>,
+}
+
+impl Seat {
+    pub(super) fn new(server: Arc<Server>, link: PooledLink) -> Self {
+        let link = Some(link);
+        Self { server, link }
+    }
+}
+
+impl Drop for Seat {
+    fn drop(&mut self) {
+        let may_block = self
+            .server
+            .abilities()
+            .next_try(Ability::Blocking)
+            .is_none();
+        if let Some(link) = self.link.take().filter(|_| may_block) {
+            self.server.watcher.offer(link);
+        }
+    }
+}
+
+/// Dropping this before its replies are read closes the connection, and the server forgets it.
+pub(crate) struct Parked {
+    // The connection closes before its seat is given away.
+    connection: Connection,
+    seat: Seat,
+    replies: Vec<Value>,
+    expected: usize,
+    pub(crate) sent: Moment,
+}
+
+impl Parked {
+    /// `None` if no connection could be opened, and so nothing was sent.
+    pub(crate) fn begin(mut seat: Seat, commands: &[&Cmd], deadline: Instant) -> Option<Self> {
+        // If this fails the link is not offered on, as the next waiter would only fail too.
+        let (mut link, began) = (seat.link.take()?, Moment::now());
+        let (mut connection, _) = (seat.server.take(&mut link, deadline))
+            .inspect_err(|error| {
+                // A full server is backed off from like one that cannot block.
+                if Instant::now() < deadline {
+                    (seat.server.abilities()).cut_off(Ability::Blocking, began, error.clone());
+                }
+            })
+            .ok()?;
+        seat.link = Some(link);
+        let mut packed = Vec::new();
+        for command in commands {
+            command.write_packed_command(&mut packed);
+        }
+        let sent = Moment::now();
+        if connection
+            .send(&[&packed], ReplySize::Small, deadline)
+            .is_err()
+        {
+            // Part of it may have gone out. The first read now fails, and says so.
+            connection.socket().hang_up();
+        }
+        Some(Self {
+            seat,
+            connection,
+            replies: Vec::new(),
+            expected: commands.len(),
+            sent,
+        })
+    }
+
+    pub(crate) fn socket(&self) -> Arc<Socket> {
+        Arc::clone(self.connection.socket())
+    }
+
+    pub(crate) fn server_id(&self) -> u64 {
+        self.seat.server.id
+    }
+
+    /// Reads until `wake`, and says whether every reply is in.
+    pub(crate) fn poll(&mut self, wake: Instant) -> Result<bool> {
+        while self.replies.len() < self.expected {
+            match self.connection.receive(wake) {
+                Ok(reply) => self.replies.push(reply),
+                Err(error) if error.kind() == io::ErrorKind::TimedOut && Instant::now() >= wake => {
+                    if self.sent.elapsed() >= ACCEPTED_AFTER {
+                        self.seat
+                            .server
+                            .abilities()
+                            .worked(Ability::Blocking, self.sent);
+                    }
+                    return Ok(false);
+                }
+                Err(error) => return Err(failure::broken(&self.seat.server.address, error)),
+            }
+        }
+        Ok(true)
+    }
+
+    /// Gives the replies once [`poll`](Self::poll) has said that they are in, and keeps the
+    /// connection for the next waiter.
+    pub(crate) fn finish(mut self) -> Vec<Result<Value>> {
+        let (server, first) = (&self.seat.server, self.replies.first());
+        let is_sound = match first {
+            Some(Value::ServerError(error)) => {
+                if !failure::is_about_the_server(error) && !failure::has_code(error, "WRONGTYPE") {
+                    let error = failure::refused(&server.address, error.clone());
+                    server.abilities().refused(Ability::Blocking, error);
+                }
+                failure::is_passing(error) && !failure::has_code(error, "READONLY")
+            }
+            _ => {
+                server.abilities().worked(Ability::Blocking, self.sent);
+                server.peer.pace.admitted();
+                true
+            }
+        };
+        if let Some(link) = self.seat.link.as_mut().filter(|_| is_sound) {
+            server.put_back(link, self.connection);
+        }
+        (self.replies.into_iter())
+            .map(|it| server.accept(it))
+            .collect()
+    }
+
+    /// Gives up a connection that broke. Some proxies close it on every blocking command.
+    pub(crate) fn broke(self, error: Error) {
+        if self.sent.elapsed() < ACCEPTED_AFTER {
+            (self.seat.server.abilities()).cut_off(Ability::Blocking, self.sent, error);
+        }
+    }
+}

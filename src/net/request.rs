@@ -1,0 +1,198 @@
+//! A command or script call, and its reply.
+
+use std::time::Instant;
+
+use redis::{Arg, Cmd, Value};
+
+use crate::rt::threads;
+use crate::{Error, Result};
+
+/// A Lua script and its hash.
+pub(crate) struct Script {
+    source: String,
+    hash: String,
+}
+
+impl Script {
+    pub(crate) fn new(source: String) -> Self {
+        let hash = redis::Script::new(&source).get_hash().to_owned();
+        Self { source, hash }
+    }
+}
+
+/// How large the replies to one pipeline may be.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum ReplySize {
+    Small,
+    /// Keys, holders or a cluster's slots.
+    Listing,
+    /// A run-once result and its header. Once it has begun to arrive, it may outlast the deadline.
+    Record {
+        until: Instant,
+    },
+}
+
+impl ReplySize {
+    pub(super) fn limit(self) -> usize {
+        match self {
+            Self::Small => 1 << 20,
+            Self::Listing => 128 << 20,
+            Self::Record { .. } => 257 << 20,
+        }
+    }
+}
+
+/// Which of a server's connections a request may use.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Via {
+    Pool,
+    /// The one that only renewals use, so that nothing can starve them (invariant 7).
+    Reserved,
+}
+
+/// Anything sent must be safe to send twice (invariant 4).
+pub(crate) struct Request<'a> {
+    pub(crate) command: Cmd,
+    script: Option<&'static Script>,
+    /// A last argument that is too large to copy. The command ends with an empty one in its place.
+    pub(super) payload: Option<&'a [u8]>,
+    pub(super) expected: ReplySize,
+    /// It counts only once this many replicas have it.
+    pub(crate) replicas: u32,
+}
+
+impl<'a> Request<'a> {
+    pub(crate) fn plain(command: Cmd) -> Self {
+        Self {
+            command,
+            script: None,
+            payload: None,
+            expected: ReplySize::Small,
+            replicas: 0,
+        }
+    }
+
+    /// A call of `script`. The caller appends `keys` keys, and then the arguments.
+    pub(crate) fn script(script: &'static Script, keys: usize) -> Self {
+        let mut command = Cmd::with_capacity(16, 512);
+        command.arg("EVALSHA").arg(&script.hash).arg(keys);
+        Self {
+            script: Some(script),
+            ..Self::plain(command)
+        }
+    }
+
+    pub(super) fn is_script(&self) -> bool {
+        self.script.is_some()
+    }
+
+    /// The keys of a script call.
+    pub(crate) fn keys(&self) -> Vec<&[u8]> {
+        let mut words = self.command.args_iter().skip(2).map(|word| match word {
+            Arg::Simple(bytes) => bytes,
+            _ => &[][..],
+        });
+        let count = words.next().filter(|_| self.is_script());
+        let count = count.and_then(|digits| str::from_utf8(digits).ok()?.parse().ok());
+        words.take(count.unwrap_or(0)).collect()
+    }
+
+    /// Whether this reply counts only once the replicas have it. A refusal or a 0 wrote nothing.
+    pub(super) fn awaits_replicas(&self, reply: &Value) -> bool {
+        self.replicas > 0 && !matches!(reply, Value::ServerError(_) | Value::Int(0))
+    }
+
+    /// Whether it is small and quick enough to go in one pipeline with other threads' requests.
+    pub(super) fn can_share(&self) -> bool {
+        self.replicas == 0 && self.payload.is_none() && self.expected == ReplySize::Small
+    }
+
+    /// A copy of a request that [can share](Self::can_share), for another thread to send.
+    pub(super) fn to_owned(&self) -> Request<'static> {
+        Request {
+            script: self.script,
+            ..Request::plain(self.command.clone())
+        }
+    }
+
+    pub(crate) fn expecting(self, expected: ReplySize) -> Self {
+        Self { expected, ..self }
+    }
+
+    /// Adds a last argument. If it is large, the script's source goes with it, since NOSCRIPT would
+    /// have it sent twice.
+    pub(crate) fn ending_with(mut self, argument: &'a [u8]) -> Self {
+        if argument.len() <= 64 << 10 {
+            self.command.arg(argument);
+        } else {
+            self.command = self.with_source().command.arg("").take();
+            self.payload = Some(argument);
+        }
+        self
+    }
+
+    /// The same call with the script's source, which also loads it on that one server.
+    pub(super) fn with_source(&self) -> Self {
+        let with = |command| Self { command, ..*self };
+        let Some(script) = self.script else {
+            return with(self.command.clone());
+        };
+        let mut command = redis::cmd("EVAL");
+        command.arg(&script.source);
+        for argument in self.command.args_iter().skip(2) {
+            if let Arg::Simple(bytes) = argument {
+                command.arg(bytes);
+            }
+        }
+        with(command)
+    }
+}
+
+pub(crate) struct Reply<T = Value> {
+    pub(crate) value: T,
+    /// The request was sent again on a new connection. Its first copy may have run, or may yet.
+    pub(crate) in_doubt: bool,
+}
+
+/// A pipeline's outcome for each request. An error reply is a value. An error is a request that ran, but
+/// does not count.
+pub(super) type Replies = Reply<Vec<Result<Value>>>;
+
+impl Replies {
+    pub(super) fn into_only(self) -> Result<Reply> {
+        Ok(Reply {
+            value: self
+                .value
+                .into_iter()
+                .next()
+                .transpose()?
+                .unwrap_or_default(),
+            in_doubt: self.in_doubt,
+        })
+    }
+}
+
+/// Takes the outcome of a posted request, exactly once and on any thread. It must not block.
+pub(crate) struct Receipt(Option<Box<dyn FnOnce(Result<Reply>) + Send>>);
+
+impl Receipt {
+    pub(super) fn new(take: impl FnOnce(Result<Reply>) + Send + 'static) -> Self {
+        Self(Some(Box::new(take)))
+    }
+
+    pub(super) fn settle(mut self, outcome: Result<Reply>) {
+        self.give(|| outcome);
+    }
+
+    fn give(&mut self, outcome: impl FnOnce() -> Result<Reply>) {
+        if let Some(take) = self.0.take() {
+            threads::as_ours(|| take(outcome()));
+        }
+    }
+}
+
+impl Drop for Receipt {
+    fn drop(&mut self) {
+        self.give(|| Err(Error::unavailable("its connection failed before the reply")));
+    }
+}

@@ -1,0 +1,390 @@
+//! From a key to its server, on every topology.
+
+use std::collections::HashMap;
+use std::sync::{Arc, OnceLock};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use crossbeam_channel::Receiver;
+use parking_lot::{Mutex, RwLock};
+
+use super::address::Address;
+use super::discovery::{self, Layout};
+use super::failure;
+use super::handshake::Dialer;
+use super::placement::{SLOTS, shard_weight, slot};
+use super::server::{Pooling, Server};
+use super::url::Topology;
+use crate::rt::clock::Moment;
+use crate::rt::{channels, threads};
+use crate::{Error, Result};
+
+/// The least time between two surveys, however many calls are failing.
+const SURVEY_PAUSE: Duration = Duration::from_millis(50);
+
+/// A primary that was failed over by hand accepts writes for seconds, so only asking finds it out.
+/// An idle client asks too, or its next request would go to the old one.
+const SENTINEL_REFRESH: Duration = Duration::from_secs(1);
+
+/// A migration can be called off with no sign, so a slot counts as migrating for only this long after an ASK.
+const MIGRATING_FOR: Duration = Duration::from_secs(60);
+
+/// How many cluster nodes one survey asks.
+const NODES_ASKED: usize = 5;
+
+enum Routes {
+    Unknown,
+    One(Arc<Server>),
+    Slots(Vec<Option<Arc<Server>>>),
+    Shards(Vec<(String, Arc<Server>)>),
+}
+
+/// The state of asking where the primaries are.
+#[derive(Default)]
+struct Surveys {
+    running: Option<Survey>,
+    last_ended: Option<Instant>,
+    /// The last one failed for a reason that will not pass.
+    is_refused: bool,
+}
+
+/// One survey, as those who wait for it see it. A condition variable would wake them one after
+/// another, which on a busy machine takes a crowd past its deadlines (invariant 5).
+#[derive(Clone)]
+struct Survey {
+    outcome: Arc<OnceLock<Result<()>>>,
+    /// It disconnects once the outcome is set.
+    done: Receiver<()>,
+}
+
+pub(super) struct Router {
+    topology: Topology,
+    /// The nodes in the URL: sentinels, shards, or the way into a cluster.
+    seeds: Vec<Arc<Server>>,
+    dialer: Arc<Dialer>,
+    pub(super) pooling: Arc<Pooling>,
+    routes: RwLock<Routes>,
+    /// The data servers that have been heard of.
+    known: Mutex<HashMap<Address, Arc<Server>>>,
+    surveys: Mutex<Surveys>,
+    sentinel_epoch: Mutex<Option<u64>>,
+    /// The slots that have been seen migrating: the id of the server that each was leaving, and when.
+    leaving: RwLock<HashMap<usize, (u64, Moment)>>,
+}
+
+impl Router {
+    pub(super) fn new(
+        topology: Topology,
+        seeds: Vec<Arc<Server>>,
+        dialer: Arc<Dialer>,
+        pooling: Arc<Pooling>,
+    ) -> Arc<Self> {
+        let named = |shard: &Arc<Server>| (shard.address.to_string(), Arc::clone(shard));
+        let routes = match topology {
+            Topology::Sharded => Routes::Shards(seeds.iter().map(named).collect()),
+            Topology::Direct | Topology::Sentinel { .. } => Routes::Unknown,
+        };
+        let router = Arc::new(Self {
+            topology,
+            seeds,
+            dialer,
+            pooling,
+            routes: RwLock::new(routes),
+            known: Mutex::default(),
+            surveys: Mutex::default(),
+            sentinel_epoch: Mutex::new(None),
+            leaving: RwLock::default(),
+        });
+        if let Topology::Sentinel { .. } = router.topology {
+            let weak = Arc::downgrade(&router);
+            router.pooling.pools.every(SENTINEL_REFRESH, move || {
+                let in_use = |router: &Arc<Self>| router.cached("").is_some();
+                weak.upgrade().filter(in_use).inspect(Self::doubt);
+            });
+        }
+        router
+    }
+
+    /// The key's server as far as is known. This never blocks.
+    pub(super) fn cached(&self, key: &str) -> Option<Arc<Server>> {
+        match &*self.routes.read() {
+            Routes::Unknown => None,
+            Routes::One(server) => Some(Arc::clone(server)),
+            Routes::Slots(slots) => slots[slot(key)].clone(),
+            Routes::Shards(shards) => (shards.iter())
+                .map(|(name, server)| (shard_weight(name, key), server))
+                .max_by_key(|(weight, _)| *weight)
+                .map(|(_, server)| Arc::clone(server)),
+        }
+    }
+
+    pub(super) fn route(self: &Arc<Self>, key: &str, deadline: Instant) -> Result<Arc<Server>> {
+        if let Some(server) = self.cached(key) {
+            return Ok(server);
+        }
+        self.await_survey(deadline)?;
+        self.cached(key).ok_or_else(|| {
+            Error::unavailable("no node of the cluster serves the key's slot").in_doubt(false)
+        })
+    }
+
+    /// Every server that holds locks.
+    pub(super) fn primaries(self: &Arc<Self>, deadline: Instant) -> Result<Vec<Arc<Server>>> {
+        if self.can_change() {
+            self.await_survey(deadline)?;
+        }
+        Ok(self.known_primaries())
+    }
+
+    /// The servers that hold locks, as far as is known. This never blocks.
+    pub(super) fn known_primaries(&self) -> Vec<Arc<Server>> {
+        let mut primaries: Vec<_> = match &*self.routes.read() {
+            Routes::Unknown => Vec::new(),
+            Routes::One(server) => vec![Arc::clone(server)],
+            Routes::Slots(slots) => slots.iter().flatten().cloned().collect(),
+            Routes::Shards(_) => self.seeds.clone(),
+        };
+        primaries.sort_by_key(|server| server.id);
+        primaries.dedup_by_key(|server| server.id);
+        primaries
+    }
+
+    /// The shards, if there are several.
+    pub(super) fn shards(&self) -> &[Arc<Server>] {
+        match self.topology {
+            Topology::Sharded if self.seeds.len() > 1 => &self.seeds,
+            _ => &[],
+        }
+    }
+
+    /// The server of every key, if there is one.
+    pub(super) fn lone(&self) -> Option<Arc<Server>> {
+        match &*self.routes.read() {
+            Routes::One(server) => Some(Arc::clone(server)),
+            Routes::Shards(shards) if shards.len() == 1 => Some(Arc::clone(&shards[0].1)),
+            _ => None,
+        }
+    }
+
+    #[cfg(feature = "cli")]
+    pub(super) fn sentinels(&self) -> &[Arc<Server>] {
+        match self.topology {
+            Topology::Sentinel { .. } => &self.seeds,
+            Topology::Direct | Topology::Sharded => &[],
+        }
+    }
+
+    /// Whether a survey could give a key another server.
+    pub(super) fn can_change(&self) -> bool {
+        matches!(self.topology, Topology::Sentinel { .. })
+            || matches!(*self.routes.read(), Routes::Unknown | Routes::Slots(_))
+    }
+
+    /// Starts a survey in the background, because a server has failed.
+    pub(super) fn doubt(self: &Arc<Self>) {
+        if self.can_change() {
+            self.survey();
+        }
+    }
+
+    /// Like [`doubt`](Self::doubt). In a cluster that refuses surveys, the server's slots are also
+    /// sent to another node, whose redirects lead to whoever has them now.
+    pub(super) fn failed(self: &Arc<Self>, server: &Server) {
+        if self.surveys.lock().is_refused {
+            let mut others: Vec<_> = self.known.lock().values().cloned().collect();
+            others.extend(self.seeds.iter().cloned());
+            others.retain(|other| other.id != server.id);
+            if let Some(other) = fastrand::choice(others)
+                && let Routes::Slots(slots) = &mut *self.routes.write()
+            {
+                let its_own = slots.iter_mut().flatten().filter(|it| it.id == server.id);
+                its_own.for_each(|slot| *slot = Arc::clone(&other));
+            }
+        }
+        self.doubt();
+    }
+
+    pub(super) fn await_survey(self: &Arc<Self>, deadline: Instant) -> Result<()> {
+        let survey = self.survey();
+        let _ = channels::receive(&survey.done, deadline);
+        let outcome = survey.outcome.get().cloned().unwrap_or_else(|| {
+            let seeds = Vec::from_iter(self.seeds.iter().map(|seed| seed.address.to_string()));
+            let message = format!("no reply from {}", seeds.join(" or "));
+            Err(Error::unavailable(message))
+        });
+        outcome.map_err(|error| error.in_doubt(false))
+    }
+
+    /// The survey that is running, which this starts if there is none.
+    fn survey(self: &Arc<Self>) -> Survey {
+        let mut surveys = self.surveys.lock();
+        if let Some(survey) = &surveys.running {
+            return survey.clone();
+        }
+        let ((under_way, done), outcome) = (crossbeam_channel::bounded(0), Arc::default());
+        let survey = surveys.running.insert(Survey { outcome, done }).clone();
+        let pause = (surveys.last_ended).map(|ended| SURVEY_PAUSE.saturating_sub(ended.elapsed()));
+        drop(surveys);
+        let (router, its_own) = (Arc::clone(self), under_way.clone());
+        let run = move || {
+            thread::sleep(pause.unwrap_or_default());
+            router.end_survey(router.ask().map(|layout| router.adopt(layout)));
+            drop(its_own);
+        };
+        if let Err(error) = threads::spawn("leasehold-route", run) {
+            self.end_survey(Err(error));
+        }
+        survey
+    }
+
+    fn end_survey(&self, outcome: Result<()>) {
+        let mut surveys = self.surveys.lock();
+        surveys.last_ended = Some(Instant::now());
+        surveys.is_refused = outcome.as_ref().is_err_and(|it| !it.is_unavailable());
+        if let Some(survey) = surveys.running.take() {
+            let _ = survey.outcome.set(outcome);
+        }
+    }
+
+    fn ask(&self) -> Result<Layout> {
+        let deadline = Instant::now() + self.pooling.timeout;
+        if let Topology::Sentinel { master } = &self.topology {
+            return discovery::ask_sentinels(
+                self.seeds.clone(),
+                master,
+                &self.sentinel_epoch,
+                deadline,
+            );
+        }
+        let known_cluster = matches!(*self.routes.read(), Routes::Slots(_));
+        let mut nodes: Vec<_> = self.known.lock().values().cloned().collect();
+        fastrand::shuffle(&mut nodes);
+        nodes.truncate(NODES_ASKED);
+        nodes.extend(self.seeds.iter().cloned());
+        nodes.sort_by_key(|node| node.id);
+        nodes.dedup_by_key(|node| node.id);
+        discovery::ask_nodes(nodes, known_cluster, deadline)
+    }
+
+    fn adopt(&self, layout: Layout) {
+        let (routes, current) = match layout {
+            Layout::One(address) => (Routes::One(self.server(&address)), vec![address]),
+            Layout::Cluster { ranges, nodes } => {
+                let mut slots = vec![None; SLOTS];
+                for (range, address) in ranges {
+                    let server = self.server(&address);
+                    range.for_each(|slot| slots[slot] = Some(Arc::clone(&server)));
+                }
+                let has = |slot: usize, id| slots[slot].as_ref().is_some_and(|it| it.id == id);
+                (self.leaving.write()).retain(|slot, (from, _)| has(*slot, *from));
+                (Routes::Slots(slots), nodes)
+            }
+        };
+        let current = current.into_iter().map(|address| {
+            let server = self.server(&address);
+            (address, server)
+        });
+        let current = current.collect();
+        *self.known.lock() = current;
+        *self.routes.write() = routes;
+    }
+
+    /// Records a MOVED. It also reveals a cluster to a client that may not run INFO.
+    pub(super) fn moved(self: &Arc<Self>, key: &str, to: &Arc<Server>) -> Result<()> {
+        if self.topology != Topology::Direct {
+            return Err(failure::cluster_node());
+        }
+        let mut routes = self.routes.write();
+        if !matches!(*routes, Routes::Slots(_)) {
+            // The server in use redirects any other key, so this works even without CLUSTER SLOTS.
+            let usual = if let Routes::One(server) = &*routes {
+                server
+            } else {
+                to
+            };
+            *routes = Routes::Slots(vec![Some(Arc::clone(usual)); SLOTS]);
+        }
+        if let Routes::Slots(slots) = &mut *routes {
+            slots[slot(key)] = Some(Arc::clone(to));
+        }
+        drop(routes);
+        self.leaving.write().remove(&slot(key));
+        self.doubt();
+        Ok(())
+    }
+
+    /// Records an ASK.
+    pub(super) fn mark_leaving(&self, key: &str, from: u64) {
+        self.leaving
+            .write()
+            .insert(slot(key), (from, Moment::now()));
+    }
+
+    pub(super) fn is_leaving(&self, key: &str, from: u64) -> bool {
+        let mark = self.leaving.read().get(&slot(key)).copied();
+        mark.is_some_and(|(id, asked)| id == from && asked.elapsed() < MIGRATING_FOR)
+    }
+
+    /// The data server at an address.
+    pub(super) fn server(&self, address: &Address) -> Arc<Server> {
+        let mut known = self.known.lock();
+        let server = known.entry(address.clone()).or_insert_with(|| {
+            let seed = self.seeds.iter().find(|seed| seed.address == *address);
+            seed.filter(|_| self.topology == Topology::Direct)
+                .cloned()
+                .unwrap_or_else(|| Server::new(address.clone(), &self.dialer, &self.pooling))
+        });
+        Arc::clone(server)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::{Endpoint, Servers, Settings};
+    use super::*;
+    use crate::rt::report::Reporter;
+
+    #[test]
+    fn a_slot_that_has_moved_or_has_long_had_no_ask_is_not_leaving() -> Result<()> {
+        let (endpoint, reporter) = (
+            Endpoint::parse("redis://127.0.0.1:1")?,
+            Reporter::start(None)?,
+        );
+        let router = Servers::new(endpoint, Settings::default(), Duration::ZERO, &reporter)?.router;
+        let [from, to] = [1, 2].map(|port| Address::tcp("127.0.0.1", port));
+        let give_all_to = |owner: &Address| {
+            let (ranges, nodes) = (
+                vec![(0..=SLOTS - 1, owner.clone())],
+                vec![from.clone(), to.clone()],
+            );
+            router.adopt(Layout::Cluster { ranges, nodes });
+        };
+        let id = router.server(&from).id;
+        router.mark_leaving("a", id);
+        give_all_to(&from);
+        assert!(router.is_leaving("a", id));
+        give_all_to(&to);
+        give_all_to(&from);
+        assert!(!router.is_leaving("a", id));
+
+        (router.leaving.write()).insert(slot("a"), (id, Moment::now() - MIGRATING_FOR));
+        assert!(!router.is_leaving("a", id));
+        Ok(())
+    }
+
+    #[test]
+    fn a_wait_for_a_survey_ends_whoever_has_the_mutex() -> Result<()> {
+        let (process, patience) = (fixture::Server::start(), fixture::PATIENCE);
+        process.freeze();
+        let (endpoint, reporter) = (Endpoint::parse(&process.url())?, Reporter::start(None)?);
+        let router = Servers::new(endpoint, Settings::default(), patience * 2, &reporter)?.router;
+        let waiter = thread::spawn({
+            let router = Arc::clone(&router);
+            move || router.await_survey(Instant::now() + Duration::from_millis(300))
+        });
+        fixture::eventually("a survey", || router.surveys.lock().running.is_some());
+        let _held = router.surveys.lock();
+        fixture::eventually("the wait to end", || waiter.is_finished());
+        Ok(())
+    }
+}

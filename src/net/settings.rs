@@ -1,0 +1,134 @@
+//! What the builder says about connections, and the `Servers` made from it.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::time::Duration;
+
+use super::address::AddressMap;
+use super::credentials::{CredentialSource, Credentials};
+use super::handshake::{Dialer, Role};
+use super::pool::Pools;
+use super::router::Router;
+use super::server::{FAIR_TIME, Pooling, Server};
+use super::url::Topology;
+use super::{Endpoint, Servers};
+use crate::rt::report::Reporter;
+use crate::{Error, Result};
+
+const MAX_CONNECTIONS: u32 = 4096;
+
+#[derive(Clone)]
+pub(crate) struct Settings {
+    pub(crate) pool_size: u32,
+    pub(crate) max_parked: u32,
+    pub(crate) credentials: Option<CredentialSource>,
+    pub(crate) sentinel_credentials: Option<Credentials>,
+    /// Each announced address, and where it is reached.
+    pub(crate) addresses: Vec<(String, String)>,
+    #[cfg(feature = "tls")]
+    pub(crate) tls: Option<super::tls::Tls>,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            pool_size: 16,
+            max_parked: 64,
+            credentials: None,
+            sentinel_credentials: None,
+            addresses: Vec::new(),
+            #[cfg(feature = "tls")]
+            tls: None,
+        }
+    }
+}
+
+impl Servers {
+    /// Checks the settings. Nothing is sent.
+    pub(crate) fn new(
+        endpoint: Endpoint,
+        settings: Settings,
+        timeout: Duration,
+        reporter: &Arc<Reporter>,
+    ) -> Result<Self> {
+        for (what, value, least) in [
+            ("pool_size", settings.pool_size, 1),
+            ("max_waiting_connections", settings.max_parked, 0),
+        ] {
+            if !(least..=MAX_CONNECTIONS).contains(&value) {
+                return Err(Error::invalid(format!(
+                    "{what} is {value}, and must be from {least} to {MAX_CONNECTIONS}"
+                )));
+            }
+        }
+        #[cfg(feature = "tls")]
+        let tls = super::tls::TlsClient::for_endpoint(&endpoint, settings.tls)?;
+        #[cfg(feature = "tls")]
+        let unverified = tls.as_ref().filter(|tls| tls.is_unverified()).map(|_| {
+            "the server's certificate is not verified, so anyone on the network could pose as it"
+        });
+        #[cfg(feature = "tls")]
+        unverified.inspect(|risk| reporter.warn(format_args!("{risk}")));
+        #[cfg(not(feature = "tls"))]
+        if endpoint.tls {
+            let message = "a rediss URL needs leasehold's Cargo feature \"tls\"";
+            return Err(Error::new(crate::ErrorKind::Unsupported, message));
+        }
+
+        let (addresses, mut identity) =
+            (AddressMap::parse(&settings.addresses)?, endpoint.identity());
+        // One URL leads to another store if its own nodes are mapped elsewhere.
+        for node in endpoint.nodes.iter() {
+            let reachable = Some(addresses.reachable(node)).filter(|it| it != node);
+            identity.extend(reachable.map(|it| format!(" {node} at {it}")));
+        }
+        let dialer = |role, credentials| {
+            Arc::new(Dialer {
+                role,
+                database: endpoint.database,
+                credentials,
+                addresses: addresses.clone(),
+                #[cfg(feature = "tls")]
+                tls: tls.clone(),
+                reporter: Arc::clone(reporter),
+                warned_of_eviction: AtomicBool::new(false),
+            })
+        };
+        let credentials =
+            (settings.credentials).or(endpoint.credentials.map(Credentials::into_source));
+        let (seed_dialer, data_dialer) = if let Topology::Sentinel { .. } = endpoint.topology {
+            let theirs = settings
+                .sentinel_credentials
+                .or(endpoint.sentinel_credentials);
+            let theirs = theirs.map(Credentials::into_source);
+            (
+                dialer(Role::Sentinel, theirs),
+                dialer(Role::Primary, credentials),
+            )
+        } else {
+            let role = match endpoint.topology {
+                Topology::Sharded => Role::Shard,
+                _ => Role::Data,
+            };
+            let dialer = dialer(role, credentials);
+            (Arc::clone(&dialer), dialer)
+        };
+        let pooling = Arc::new(Pooling {
+            pools: Pools::new()?,
+            pool_size: settings.pool_size,
+            max_parked: settings.max_parked,
+            timeout,
+            fair_time: FAIR_TIME.min(timeout / 2),
+        });
+        let seed = |address| Server::new(address, &seed_dialer, &pooling);
+        let seeds = endpoint.nodes.into_iter().map(seed).collect();
+        Ok(Self {
+            router: Router::new(endpoint.topology, seeds, data_dialer, pooling),
+            reporter: Arc::clone(reporter),
+            timeout,
+            #[cfg(feature = "cli")]
+            unverified,
+            identity,
+        })
+    }
+}
