@@ -8,9 +8,9 @@ use super::driver::advance;
 use super::machine::{Acquisition, Step};
 use super::target::Target;
 use super::wait::{Patience, Subscriptions};
+use crate::backend::Parking;
 use crate::lease::{Active, Ending, Engine, Hold, Parting, UnderWay, owner};
 use crate::rt::tasks::{Alarm, Job, Progress, Slot, Woken};
-use crate::store::Parking;
 use crate::{Cancel, Error, ErrorKind, Mode, Result};
 
 /// A grant that no poll has collected is given back after this long.
@@ -20,12 +20,7 @@ const COLLECT_WITHIN: Duration = Duration::from_millis(1500);
 type Outcome = Result<(Hold, Alarm)>;
 
 pub(crate) async fn acquire(target: &Target, mode: Mode, patience: Patience) -> Result<Hold> {
-    let core = target.engine.usable()?;
-    // Only the crew may call a custom store.
-    let lane = match core.settings.has_custom_store {
-        true => 0,
-        false => core.store.lane(target.name.key()),
-    };
+    let lane = target.engine.usable()?.store.lane(target.name.key());
     target.engine.crew.start()?;
     let mut is_last_try = false;
     loop {

@@ -5,12 +5,12 @@ use std::fmt;
 use std::task::Waker;
 use std::time::{Duration, Instant};
 
+use crate::backend::{Caller, GRACE};
 use crate::insight::Enrolled;
 use crate::lease::{Earlier, Unanswered};
 use crate::rt::backoff::Backoff;
 use crate::rt::cancel::Subscription;
 use crate::rt::wakers::Bell;
-use crate::store::{Caller, GRACE};
 use crate::{Cancel, Error, ErrorKind, Result};
 
 /// How long a caller waits for a busy lock.

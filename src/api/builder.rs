@@ -9,10 +9,10 @@ use std::time::Duration;
 
 use super::client::{BuiltIn, Shared};
 use crate::acquire::Lines;
-use crate::backend::custom::Shielded;
+use crate::backend::Backend;
+use crate::backend::custom::Custom;
 use crate::backend::memory::MemoryStore;
 use crate::backend::redis::RedisStore;
-use crate::backend::waiter::Backend;
 use crate::base::Name;
 use crate::base::event::Observer;
 use crate::insight::{self, LongWaits};
@@ -66,7 +66,6 @@ impl ClientBuilder {
                 outage_timeout: Duration::from_secs(30),
                 turn: Duration::from_millis(10),
                 on_drop: Parting::Awaited,
-                has_custom_store: matches!(source, Source::Custom(_)),
             },
             long_waits: insight::Settings {
                 warn_after: Duration::from_secs(60),
@@ -94,7 +93,7 @@ impl ClientBuilder {
     /// Starts on a client whose locks live in your own [`Store`]. Each client that is built counts as
     /// another owner, so clone the client to share it.
     pub fn with_store(store: impl Store) -> Self {
-        Self::new(Source::Custom(Arc::new(Shielded(store))))
+        Self::new(Source::Custom(Arc::new(Custom(store))))
     }
 
     /// Puts `prefix` before every key that this client writes. The default is none. Use one prefix for

@@ -38,7 +38,7 @@ pub(crate) struct Shared {
 /// The client's store, for what only that kind of store can do.
 pub(crate) enum BuiltIn {
     Memory(MemoryStore),
-    #[cfg_attr(not(any(test, feature = "cli")), expect(dead_code))]
+    #[cfg_attr(not(feature = "cli"), expect(dead_code))]
     Redis(Arc<RedisStore>),
 }
 

@@ -7,3 +7,5 @@ mod default;
 pub mod diagnostics;
 pub(crate) mod naming;
 pub(crate) mod simulator;
+#[cfg(test)]
+mod tests;

@@ -35,7 +35,7 @@ pub(crate) trait Board: Send + Sync {
 
     fn read_note(&self, near: &Name, id: NoteId, deadline: Instant) -> Result<Option<String>>;
 
-    /// The [lane](super::Store::lane) of a note.
+    /// The [lane](super::Backend::lane) of a note.
     fn note_lane(&self, _near: &Name, _id: NoteId) -> u64 {
         0
     }

@@ -1,4 +1,4 @@
-//! A custom store, with its panics turned into errors.
+//! The adapter from a user's [`Store`] to a [`Backend`]. It turns the store's panics into errors.
 //!
 //! A panic would otherwise escape from a guard's drop, leave a claim unreleased, or end a thread
 //! that other locks' renewals are queued for.
@@ -6,12 +6,12 @@
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::{Duration, Instant};
 
-use super::waiter::Backend;
-use crate::store::{Acquire, Grant, Release, Renew, Store};
+use super::{Acquire, Acquired, Backend, Grant, Release, Renew};
+use crate::store::{self, Store};
 use crate::wire::Claim;
 use crate::{Error, Holder, Mode, Result};
 
-pub(crate) struct Shielded<S>(pub(crate) S);
+pub(crate) struct Custom<S>(pub(crate) S);
 
 /// The panic hook has already shown the panic's message.
 fn shield<T>(method: &str, call: impl FnOnce() -> Result<T>) -> Result<T> {
@@ -19,23 +19,34 @@ fn shield<T>(method: &str, call: impl FnOnce() -> Result<T>) -> Result<T> {
         .unwrap_or_else(|_| Err(Error::invalid(format!("the store panicked in `{method}`"))))
 }
 
-impl<S: Store> Backend for Shielded<S> {}
+fn renewal<'a>(request: &Renew<'a>) -> store::Renew<'a> {
+    store::Renew::new(request.claim, request.ttl, request.deadline)
+}
 
-impl<S: Store> Store for Shielded<S> {
-    fn acquire(&self, request: &Acquire<'_>) -> Result<Option<Grant>> {
-        shield("acquire", || self.0.acquire(request))
+impl<S: Store> Backend for Custom<S> {
+    fn acquire(&self, request: &Acquire<'_>) -> Result<Acquired> {
+        let mut theirs = store::Acquire::new(request.claim, request.ttl, request.deadline);
+        if let Some(waker) = request.waker {
+            theirs = theirs.with_waker(waker);
+        }
+        Ok(match shield("acquire", || self.0.acquire(&theirs))? {
+            Some(grant) => Acquired::Granted(Grant::new(grant.token())),
+            None => theirs.free_in().map_or(Acquired::Busy, Acquired::InLine),
+        })
     }
 
     fn renew(&self, request: &Renew<'_>) -> Result<bool> {
-        shield("renew", || self.0.renew(request))
+        shield("renew", || self.0.renew(&renewal(request)))
     }
 
     fn release(&self, request: &Release<'_>) -> Result<bool> {
-        shield("release", || self.0.release(request))
+        let theirs = store::Release::new(request.claim, request.keep, request.deadline);
+        shield("release", || self.0.release(&theirs))
     }
 
     fn renew_batch(&self, requests: &[Renew<'_>]) -> Vec<Result<bool>> {
-        shield("renew_batch", || Ok(self.0.renew_batch(requests))).unwrap_or_else(|error| {
+        let theirs = Vec::from_iter(requests.iter().map(renewal));
+        shield("renew_batch", || Ok(self.0.renew_batch(&theirs))).unwrap_or_else(|error| {
             match requests {
                 [_] => vec![Err(error)],
                 // The panic may be about one claim, which must not cost the others their leases.
@@ -44,8 +55,8 @@ impl<S: Store> Store for Shielded<S> {
         })
     }
 
-    fn lane(&self, key: &str) -> u64 {
-        shield("lane", || Ok(self.0.lane(key))).unwrap_or(0)
+    fn fixed_lane(&self, key: &str) -> Option<u64> {
+        Some(shield("lane", || Ok(self.0.lane(key))).unwrap_or(0))
     }
 
     fn supports(&self, mode: Mode) -> bool {

@@ -1,8 +1,14 @@
-//! Where locks live.
+//! Where locks live: in Redis, in memory, or in a user's own store. The layers above see only [`Backend`].
 
+pub(crate) mod asker;
 pub(crate) mod board;
 pub(crate) mod custom;
+mod interface;
 pub(crate) mod ledger;
 pub(crate) mod memory;
 pub(crate) mod redis;
+mod request;
 pub(crate) mod waiter;
+
+pub(crate) use interface::{Backend, OnAnswer};
+pub(crate) use request::{Acquire, Acquired, Caller, GRACE, Grant, Parking, Release, Renew};

@@ -123,7 +123,7 @@ impl Line {
         });
         if let Some(board) = store.board() {
             let set = |by| board.set_entry(&self.claim.name, id, entry.as_ref(), by);
-            round.request(self.claim.lane_in(store), set);
+            round.request(store.lane_of(&self.claim), set);
         }
         self.sent = present.map(|(_, summary)| (summary, Instant::now() + ttl));
     }
@@ -134,7 +134,7 @@ fn warn(round: &mut Round<'_>, slow: &[&LongWait]) {
     let (Some(LongWait { claim, .. }), core) = (slow.first(), round.core) else {
         return;
     };
-    let holders = round.request(claim.lane_in(&*core.store), |by| {
+    let holders = round.request(core.store.lane_of(claim), |by| {
         core.store.holders(claim, by)
     });
     let held = match holders.as_deref() {

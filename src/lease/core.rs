@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use super::activity::Activity;
 use super::ending::Parting;
 use super::release::Releaser;
-use crate::backend::waiter::Backend;
+use crate::backend::Backend;
 use crate::rt::report::Reporter;
 
 #[derive(Clone)]
@@ -16,8 +16,6 @@ pub(crate) struct Settings {
     pub(crate) turn: Duration,
     /// How a drop releases.
     pub(crate) on_drop: Parting,
-    /// The store is user code, which the renewal thread must not run (invariant 7).
-    pub(crate) has_custom_store: bool,
 }
 
 pub(crate) struct Core {

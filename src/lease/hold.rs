@@ -15,10 +15,10 @@ use super::owner;
 use super::signal::Signal;
 use super::tenure::Tenure;
 use super::terms::{LONGEST, check_duration};
+use crate::backend::Renew;
 use crate::base::event::EventKind;
 use crate::rt::clock::Moment;
 use crate::rt::threads;
-use crate::store::Renew;
 use crate::wire::Claim;
 use crate::{Error, ErrorKind, Result};
 

@@ -5,7 +5,7 @@ use std::task::Waker;
 use std::time::Duration;
 
 use super::tenure::{Tenure, TenureId};
-use crate::backend::waiter::Backend;
+use crate::backend::Backend;
 use crate::rt::clock::Moment;
 
 /// A shorter hold is not watched, and so costs no request.
@@ -54,7 +54,7 @@ impl KeyWatches {
 
     /// Watches a tenure if it is old enough and there is room, or moves its watch to its new server.
     pub(super) fn watch(&mut self, store: &dyn Backend, tenure: &Tenure) {
-        let lane = || tenure.claim.lane_in(store);
+        let lane = || store.lane_of(&tenure.claim);
         let is_needed = match self.lanes.get(&tenure.id) {
             Some(watched) => *watched != lane(),
             None => self.lanes.len() < MOST_WATCHED && tenure.granted.elapsed() >= WATCH_AFTER,

@@ -12,11 +12,11 @@ use super::exit;
 use super::lanes::Lanes;
 use super::trouble::{Trouble, Troubles};
 use super::unanswered::{self, Unanswered};
-use crate::backend::waiter::{Backend, OnAnswer};
+use crate::backend::Release;
+use crate::backend::{Backend, OnAnswer};
 use crate::rt::backoff::Backoff;
 use crate::rt::clock::Moment;
 use crate::rt::report::Reporter;
-use crate::store::Release;
 use crate::wire::Claim;
 use crate::{Error, Result};
 
@@ -154,7 +154,7 @@ impl Releaser {
         if !is_relayed {
             return self.send(job);
         }
-        let (lane, releaser) = (job.pending.claim.lane_in(&*self.store), Arc::clone(self));
+        let (lane, releaser) = (self.store.lane_of(&job.pending.claim), Arc::clone(self));
         if let Err((job, error)) = self
             .relays
             .push(lane, job, move |job, _| releaser.send(job))
@@ -195,7 +195,7 @@ impl Releaser {
     fn note_failure(&self, job: &mut Job, error: &Error) {
         job.pending.note(error);
         let claim = &job.pending.claim;
-        job.trouble = Some((self.troubles).begin(claim.lane_in(&*self.store), &claim.name, error));
+        job.trouble = Some((self.troubles).begin(self.store.lane_of(claim), &claim.name, error));
     }
 
     fn conclude(&self, mut job: Job, sent: Moment, had_key: bool) {
@@ -207,7 +207,7 @@ impl Releaser {
     }
 
     fn queue(self: &Arc<Self>, job: Job) {
-        let (lane, releaser) = (job.pending.claim.lane_in(&*self.store), Arc::clone(self));
+        let (lane, releaser) = (self.store.lane_of(&job.pending.claim), Arc::clone(self));
         let work = move |first, more: &Receiver<_>| releaser.retry(first, more);
         if let Err((job, error)) = self.lanes.push(lane, job, work) {
             self.give_up(job, error);

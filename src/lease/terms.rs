@@ -3,7 +3,7 @@
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
-use crate::store::Grant;
+use crate::backend::Grant;
 use crate::{Error, Result};
 
 /// The longest lease, hold, window or timeout: a year.

@@ -111,7 +111,7 @@ impl Timetable {
             };
             let claim = &tenure.claim;
             let next = if let Err(error) = outcome {
-                let lane = claim.lane_in(&*self.core.store);
+                let lane = self.core.store.lane_of(claim);
                 let begin = || self.troubles.begin(lane, &claim.name, &error);
                 self.failing.entry(id).or_insert_with(begin);
                 retry(&tenure)
@@ -163,7 +163,7 @@ impl Timetable {
             && let Some((tenure, mut next)) = self.get(id)
         {
             if matches!(next, Next::RenewAt(due) if due <= now) {
-                let lane = tenure.claim.lane_in(&*self.core.store);
+                let lane = self.core.store.lane_of(&tenure.claim);
                 batches.entry(lane).or_default().push(Arc::clone(&tenure));
                 next = Next::AwaitWorker;
             }

@@ -9,9 +9,9 @@ use crossbeam_channel::Receiver;
 
 use super::core::Core;
 use super::tenure::{Tenure, TenureId};
+use crate::backend::Renew;
 use crate::base::event::EventKind;
 use crate::rt::clock::Moment;
-use crate::store::Renew;
 use crate::{Error, Result};
 
 /// The most renewals in one pipeline, which keeps each well within its deadline.

@@ -8,8 +8,8 @@ use crossbeam_channel::Receiver;
 
 use super::setters::lease_setter;
 use crate::acquire::{Patience, Target};
+use crate::backend::Caller;
 use crate::rt::{channels, wakers};
-use crate::store::Caller;
 use crate::wire::stamp::ClaimId;
 use crate::{Cancel, ErrorKind, Holder, Mode, Result, Watch};
 

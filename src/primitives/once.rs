@@ -16,9 +16,6 @@ use crate::{Cancel, Client, Error, ErrorKind, Guard, Holder, Mode, OnceFailure, 
 /// Redis refuses a string of 512 MiB.
 const LARGEST_RESULT: usize = 256 << 20;
 
-/// A request gets one more `request_timeout` for each this many bytes of result.
-const BYTES_PER_TIMEOUT: usize = 8 << 20;
-
 /// Among duplicates of a request, concurrent or later and from any process, one runs and the rest get
 /// its result.
 ///
@@ -282,14 +279,8 @@ impl Once {
 
     /// The time for a request that carries `bytes` of result.
     fn timeout_for(&self, bytes: usize) -> Duration {
-        let settings = &self.target.engine.core.settings;
-        // A custom store cannot tell the extra time from the usual, and would spend it on silence.
-        let extra = if settings.has_custom_store {
-            0
-        } else {
-            bytes / BYTES_PER_TIMEOUT
-        };
-        settings.request_timeout * (1 + extra) as u32
+        let core = &self.target.engine.core;
+        core.settings.request_timeout * core.store.timeouts_for(bytes)
     }
 
     fn replay(&self, wait: &Wait) -> Result<Option<Outcome<Vec<u8>>>> {

@@ -3,10 +3,11 @@
 use std::time::{Duration, Instant};
 
 use crate::acquire::{self, Patience, Target, Wait};
+use crate::backend::{Backend, Release, Renew};
 use crate::base::Name;
 use crate::lease::reentry;
 use crate::rt::clock::Moment;
-use crate::store::{Release, Renew, Store, unsupported};
+use crate::store::unsupported;
 use crate::wire::Claim;
 use crate::wire::stamp::ClaimId;
 use crate::{Cancel, Guard, Holder, Lease, Mode, Result, Waiter};
@@ -41,7 +42,7 @@ impl Target {
         &self,
         mode: Mode,
         id: ClaimId,
-        request: impl FnOnce(&dyn Store, &Claim, Instant) -> Result<T>,
+        request: impl FnOnce(&dyn Backend, &Claim, Instant) -> Result<T>,
     ) -> Result<T> {
         self.named(|| {
             self.validate()?;

@@ -78,7 +78,7 @@ impl Trial<'_> {
     fn ask(&self, mode: Mode, ttl: Duration) -> Result<(Claim, Option<u64>)> {
         let claim = Claim::new(&self.key, mode)?;
         let grant = self.store.acquire(&Acquire::new(&claim, ttl, by()))?;
-        Ok((claim, grant.map(|grant| grant.token)))
+        Ok((claim, grant.map(|grant| grant.token())))
     }
 
     fn take(&self, mode: Mode, ttl: Duration) -> Result<(Claim, u64)> {
@@ -207,12 +207,12 @@ impl Trial<'_> {
             Claim::new(&self.key, Mode::Mutex)?,
             Claim::new(&self.key, Mode::Mutex)?,
         );
-        let ((bell, waker), free_in) = (Bell::new(), Cell::new(None));
+        let ((bell, waker), is_taken) = (Bell::new(), Cell::new(false));
         let wait = |claim| {
-            self.store.acquire(&Acquire {
-                free_in: Some(&free_in),
-                ..Acquire::new(claim, LONG, by()).with_waker(&waker)
-            })
+            let request = Acquire::new(claim, LONG, by()).with_waker(&waker);
+            let grant = self.store.acquire(&request);
+            is_taken.set(is_taken.get() || request.free_in().is_some());
+            grant
         };
         require(
             wait(&quitter)?.is_none() && wait(&waiter)?.is_none(),
@@ -220,7 +220,7 @@ impl Trial<'_> {
         )?;
         self.release(&quitter, Duration::ZERO)?;
         self.release(&holder, Duration::ZERO)?;
-        let is_woken = free_in.get().is_none() || bell.sleep(Some(Instant::now() + LATE));
+        let is_woken = !is_taken.get() || bell.sleep(Some(Instant::now() + LATE));
         require(
             is_woken,
             "a waker that was taken must be woken by a release",
@@ -318,29 +318,5 @@ impl Trial<'_> {
             is_removed && self.store.read_record(&other, by())?.is_none(),
             "the holder must be able to remove a record",
         )
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::api::client::BuiltIn;
-
-    #[test]
-    fn the_built_in_stores_keep_the_rules() -> Result<()> {
-        let server = fixture::Server::start();
-        let clients = [
-            crate::Client::in_memory(),
-            crate::Client::connect(server.url())?,
-        ];
-        thread::scope(|scope| {
-            for client in &clients {
-                scope.spawn(|| match client.0.built_in.as_ref().unwrap() {
-                    BuiltIn::Memory(store) => check(store).unwrap(),
-                    BuiltIn::Redis(store) => check(&**store).unwrap(),
-                });
-            }
-        });
-        Ok(())
     }
 }

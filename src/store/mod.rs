@@ -15,7 +15,6 @@ use crate::{Error, ErrorKind, Holder, Mode, Result};
 pub use crate::wire::claim::Claim;
 pub use conformance::check;
 pub use request::{Acquire, Grant, Release, Renew};
-pub(crate) use request::{Caller, GRACE, Parking};
 
 /// Where locks live.
 ///

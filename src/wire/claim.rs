@@ -7,7 +7,6 @@ use std::time::Duration;
 use super::stamp::{self, ClaimId, Owner};
 use crate::Format;
 use crate::base::Name;
-use crate::store::Store;
 
 /// How a key is held.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -107,7 +106,7 @@ pub struct Claim {
     pub(crate) id: ClaimId,
     pub(crate) owner: Arc<Owner>,
     pub(crate) request_id: Option<Arc<str>>,
-    /// What a custom store answered when it was asked for the key's lane, before the acquire.
+    /// Its lane, if the back end fixed one before the acquire.
     pub(crate) lane: Option<u64>,
 }
 
@@ -128,11 +127,6 @@ impl Claim {
             request_id: None,
             lane: None,
         })
-    }
-
-    /// The claim's lane, found without running a custom store's code.
-    pub(crate) fn lane_in(&self, store: &dyn Store) -> u64 {
-        self.lane.unwrap_or_else(|| store.lane(self.key()))
     }
 
     /// Who makes the claim, for a log line.

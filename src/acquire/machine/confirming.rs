@@ -4,9 +4,9 @@ use std::time::{Duration, Instant};
 
 use super::{Acquisition, Attempt, Next};
 use crate::acquire::line::Place;
+use crate::backend::{Grant, Renew};
 use crate::lease::LocalPlace;
 use crate::rt::clock::{Moment, trusted};
-use crate::store::{Grant, Renew};
 use crate::wire::Claim;
 use crate::{Error, Result};
 

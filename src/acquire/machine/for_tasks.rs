@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use super::{Acquisition, Next, State};
 use crate::acquire::outage::Outage;
-use crate::store::{Caller, GRACE};
+use crate::backend::{Caller, GRACE};
 use crate::{Error, Result};
 
 impl Acquisition {

@@ -18,14 +18,16 @@ use super::line::{Arrival, Call, Newcomer, Place, Queued};
 use super::outage::{Outage, Unconfirmed};
 use super::target::Target;
 use super::wait::{Interrupts, Wait};
-use crate::backend::waiter::{Answer, Asker, Listener, Waiter};
+use crate::backend::asker::Asker;
+use crate::backend::waiter::{Answer, Listener, Waiter};
+use crate::backend::{Acquire, Caller, Grant, Parking};
 use crate::base::event::EventKind;
 use crate::insight::{LONG, Nature};
 use crate::lease::{Active, Earlier, Ending, Hold, Parting, Tenure, View};
 use crate::rt::backoff::Backoff;
 use crate::rt::clock::Moment;
 use crate::rt::report::Waiting;
-use crate::store::{Acquire, Caller, Grant, Parking, unsupported};
+use crate::store::unsupported;
 use crate::wire::Claim;
 use crate::wire::stamp::{ClaimId, Owner};
 use crate::{Error, ErrorKind, Mode, Result};
@@ -279,8 +281,7 @@ impl Acquisition {
         let core = &self.target.engine.core;
         self.claim.id = ClaimId::random()?;
         (self.wait.interrupts.long_wait.as_ref()).inspect(|it| it.asks_with(self.claim.id));
-        self.claim.lane =
-            (core.settings.has_custom_store).then(|| core.store.lane(self.claim.key()));
+        self.claim.lane = core.store.fixed_lane(self.claim.key());
         self.wait
             .outage_since
             .set(self.outage.as_ref().map(|outage| outage.since));

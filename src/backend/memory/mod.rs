@@ -5,6 +5,7 @@ mod ledger;
 mod slot;
 
 use std::collections::HashMap;
+use std::ops::ControlFlow;
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
@@ -13,10 +14,9 @@ use parking_lot::{Mutex, MutexGuard};
 use self::slot::{Slot, Tenant, Waiting};
 use super::board::Board;
 use super::ledger::Ledger;
-use super::waiter::Backend;
+use super::{Acquire, Acquired, Backend, Grant, Release, Renew};
 use crate::base::Name;
 use crate::rt::clock::Moment;
-use crate::store::{Acquire, Grant, Release, Renew, Store};
 use crate::wire::Claim;
 use crate::{Error, Holder, Mode, Result};
 
@@ -136,10 +136,8 @@ impl Backend for MemoryStore {
     fn board(&self) -> Option<&dyn Board> {
         Some(self)
     }
-}
 
-impl Store for MemoryStore {
-    fn acquire(&self, request: &Acquire<'_>) -> Result<Option<Grant>> {
+    fn acquire(&self, request: &Acquire<'_>) -> Result<Acquired> {
         let (claim, mut state) = (request.claim, self.reach()?);
         state.sweep();
         let since = state.update(claim.key(), |slot| {
@@ -151,16 +149,21 @@ impl Store for MemoryStore {
                     .or_insert_with(|| Tenant::new(claim, request.ttl));
             }
             if let Some(tenant) = slot.holders.get(claim.id()) {
-                return Ok(Some(tenant.since));
+                return Ok(ControlFlow::Continue(tenant.since));
             }
-            let is_in_line = slot.line.iter().any(|it| it.claim.id == claim.id);
-            if let Some(waker) = request.take_waker(slot.free_in()).filter(|_| !is_in_line) {
+            let Some(waker) = request.waker.cloned() else {
+                return Ok(ControlFlow::Break(Acquired::Busy));
+            };
+            if !slot.line.iter().any(|it| it.claim.id == claim.id) {
                 let (claim, ttl) = (claim.clone(), request.ttl);
                 slot.line.push_back(Waiting { claim, ttl, waker });
             }
-            Ok(None)
+            Ok(ControlFlow::Break(Acquired::InLine(slot.free_in())))
         })?;
-        Ok(since.map(|since| state.grant(since)))
+        Ok(match since {
+            ControlFlow::Continue(since) => Acquired::Granted(state.grant(since)),
+            ControlFlow::Break(refusal) => refusal,
+        })
     }
 
     fn renew(&self, request: &Renew<'_>) -> Result<bool> {
@@ -195,10 +198,6 @@ impl Store for MemoryStore {
             }
             true
         }))
-    }
-
-    fn supports(&self, _: Mode) -> bool {
-        true
     }
 
     fn downgrade(&self, claim: &Claim, _: Instant) -> Result<()> {

@@ -6,9 +6,9 @@ use std::time::{Duration, Instant};
 use redis::{Cmd, Value};
 use rustc_hash::FxBuildHasher;
 
+use crate::backend::{Grant, Release, Renew};
 use crate::base::Name;
 use crate::net::{ReplySize, Request, Script, unexpected};
-use crate::store::{Grant, Release, Renew};
 use crate::wire::keys::HelperKeys;
 use crate::wire::{Claim, scripts, values};
 use crate::{Error, Mode, Result};

@@ -10,8 +10,8 @@ use redis::{Cmd, Value, cmd};
 
 use super::calls::{self, Busy, Reply, Role};
 use super::pauses;
+use crate::backend::{Acquire, Parking};
 use crate::net::{Judge, Look, Request, SeatRank, Verdict};
-use crate::store::{Acquire, Parking};
 use crate::wire::stamp::ClaimId;
 use crate::wire::{Claim, values};
 use crate::{Format, Mode};

@@ -1,4 +1,4 @@
-//! The `Store` that speaks Redis: key names, formats, scripts and the baton. It knows nothing of
+//! The back end that speaks Redis: key names, formats, scripts and the baton. It knows nothing of
 //! topologies. `docs/wire-format.md` specifies what it stores.
 
 mod board;
@@ -25,18 +25,21 @@ use self::calls::{Keys, Role, parse_flag};
 use self::shard_list::ShardList;
 use super::board::Board;
 use super::ledger::Ledger;
-use super::waiter::{Backend, OnAnswer, Waiter};
+use super::waiter::Waiter;
+use super::{Acquire, Acquired, Backend, GRACE, Grant, OnAnswer, Release, Renew};
 use crate::base::Name;
 use crate::net::{Reply, Request, Servers, Via, unexpected};
 use crate::rt::clock::Moment;
 use crate::rt::threads;
-use crate::store::{Acquire, GRACE, Grant, Release, Renew, Store};
 use crate::wire::Claim;
 use crate::wire::keys;
 use crate::{Holder, Mode, Result};
 
 /// A server is five times as slow to pass a record through a script, so a longer one is read by GET.
 const LONGEST_SCRIPTED_RECORD: usize = 1 << 20;
+
+/// A request gets one more `request_timeout` for each this many bytes of result.
+const BYTES_PER_TIMEOUT: usize = 8 << 20;
 
 pub(crate) struct RedisStore {
     servers: Arc<Servers>,
@@ -207,24 +210,26 @@ impl Backend for RedisStore {
             self.servers.watch(looks::for_holder(claim, waker))?,
         ))
     }
-}
 
-impl Store for RedisStore {
-    fn acquire(&self, request: &Acquire<'_>) -> Result<Option<Grant>> {
+    fn timeouts_for(&self, bytes: usize) -> u32 {
+        1 + (bytes / BYTES_PER_TIMEOUT) as u32
+    }
+
+    fn acquire(&self, request: &Acquire<'_>) -> Result<Acquired> {
         let mut in_doubt = false;
         let role = match request.claim.mode {
             Mode::Mutex if request.yields => Role::Poll,
             _ => Role::Try,
         };
         if let calls::Reply::Granted(grant) = self.attempt(request, role, &mut in_doubt)? {
-            return Ok(Some(grant));
+            return Ok(Acquired::Granted(grant));
         }
         if in_doubt {
             let deadline = request.deadline.min(Instant::now() + GRACE);
             (self.release(&Release::abandoning(request.claim, deadline)))
                 .map_err(|error| error.in_doubt(true))?;
         }
-        Ok(None)
+        Ok(Acquired::Busy)
     }
 
     fn renew(&self, renew: &Renew<'_>) -> Result<bool> {
@@ -273,10 +278,6 @@ impl Store for RedisStore {
 
     fn lane(&self, key: &str) -> u64 {
         self.servers.lane(key)
-    }
-
-    fn supports(&self, _: Mode) -> bool {
-        true
     }
 
     fn downgrade(&self, claim: &Claim, deadline: Instant) -> Result<()> {

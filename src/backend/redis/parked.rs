@@ -13,10 +13,10 @@ use super::calls::{self, Busy, Reply, Role};
 use super::waiter::WaitState;
 use super::{looks, pauses};
 use crate::backend::waiter::Listener;
+use crate::backend::{Acquire, GRACE, Grant};
 use crate::net::{Parked, Seat, Watch};
 use crate::rt::backoff::jitter;
 use crate::rt::wakers;
-use crate::store::{Acquire, GRACE, Grant};
 use crate::wire::{Claim, values};
 use crate::{Error, Result};
 

@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use super::calls::Busy;
+use crate::backend::Acquire;
 use crate::backend::waiter::CHECK_INTERVAL;
 use crate::net::Watch;
 use crate::rt::backoff::jitter;
-use crate::store::Acquire;
 use crate::wire::values;
 
 /// The longest time between checks on a foreign holder, which sends no signal.

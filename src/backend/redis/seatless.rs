@@ -11,10 +11,10 @@ use super::calls::{Busy, PROVISIONAL, Role};
 use super::waiter::WaitState;
 use super::{looks, pauses};
 use crate::Mode;
+use crate::backend::Acquire;
 use crate::backend::waiter::CHECK_INTERVAL;
 use crate::net::{Seat, Servers, Watch};
 use crate::rt::backoff::jitter;
-use crate::store::Acquire;
 use crate::wire::{Claim, values};
 
 /// A waiter on a mutex asks for the lock to be kept for it once it has waited this long.

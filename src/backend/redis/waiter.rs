@@ -11,8 +11,8 @@ use super::parked::ParkedWaiter;
 use super::seatless::Seatless;
 use crate::Result;
 use crate::backend::waiter::{self, Answer, Listener};
+use crate::backend::{Acquire, Backend, Parking, Release};
 use crate::net::Seat;
-use crate::store::{Acquire, Parking, Release, Store};
 use crate::wire::Claim;
 
 pub(super) struct Waiter {

@@ -7,11 +7,11 @@ use std::time::{Duration, Instant};
 use super::rules::{Reading, Rules, trusted};
 use super::{Period, Schedule, kept_for};
 use crate::acquire::{Patience, Wait};
+use crate::backend::Caller;
 use crate::backend::ledger::Part;
 use crate::base::error::{printable, shorten};
 use crate::primitives::guard::conclude;
 use crate::rt::backoff::jitter;
-use crate::store::Caller;
 use crate::wire::Claim;
 use crate::{Cancel, Error, ErrorKind, Guard, Mode, Result};
 

@@ -9,9 +9,9 @@ use parking_lot::{Condvar, Mutex};
 use super::running::LONGEST_SLEEP;
 use super::{Period, Schedule};
 use crate::acquire::Patience;
+use crate::backend::Caller;
 use crate::rt::cancel::Subscription;
 use crate::rt::wakers;
-use crate::store::Caller;
 use crate::{Guard, Result};
 
 /// Runs many schedules on a few of your threads. An idle schedule costs one request a minute.
