@@ -43,7 +43,6 @@ pub struct ClientBuilder {
     prefix: String,
     interop: Interop,
     lazy: bool,
-    replicas: u32,
     poll_every: Option<Duration>,
     observer: Option<Observer>,
     servers: net::Settings,
@@ -57,7 +56,6 @@ impl ClientBuilder {
             prefix: String::new(),
             interop: Interop::default(),
             lazy: false,
-            replicas: 0,
             poll_every: None,
             observer: None,
             servers: net::Settings::default(),
@@ -186,10 +184,10 @@ impl ClientBuilder {
     }
 
     /// Makes an acquire or renewal count only once this many replicas have it, so that a lock survives
-    /// a failover. It adds a round trip to each acquire, and locks fail while replicas are down. The
+    /// a failover. Locks then fail while replicas are down. The
     /// default is 0.
     pub fn replica_acks(mut self, replicas: u32) -> Self {
-        self.replicas = replicas;
+        self.servers.replica_acks = replicas;
         self
     }
 
@@ -313,8 +311,7 @@ impl ClientBuilder {
                 let endpoint = Endpoint::parse(&url)?;
                 let servers = Servers::new(endpoint, self.servers, timeout, &reporter)?;
                 let identity = servers.identity.clone();
-                let store =
-                    RedisStore::new(servers, Arc::clone(&prefix), self.replicas, self.poll_every)?;
+                let store = RedisStore::new(servers, Arc::clone(&prefix), self.poll_every)?;
                 if !self.lazy {
                     store.connect()?;
                     reporter.flush();

@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 use redis::{Cmd, Value};
 
 use super::inbox::Inbox;
-use super::request::{Receipt, Reply, ReplySize, Request};
+use super::request::{Receipt, Reply, ReplySize};
 use super::socket::{Socket, Timed};
 use crate::Error;
 
@@ -66,21 +66,7 @@ impl Connection {
         .map_err(|error| self.last_alert(&error, deadline).unwrap_or(error))
     }
 
-    /// Writes requests whose replies go to their receipts.
-    pub(super) fn post(
-        &mut self,
-        requests: Vec<(Request<'static>, Receipt)>,
-        deadline: Instant,
-    ) -> io::Result<()> {
-        let mut packed = Vec::new();
-        for (request, receipt) in requests {
-            request.command.write_packed_command(&mut packed);
-            self.owed.push_back(receipt);
-        }
-        self.send(&[&packed], ReplySize::Small, deadline)
-    }
-
-    /// Leaves the last reply of a pipeline to `receipt`, so that nobody need wait for it now.
+    /// Leaves the next reply that is not yet owed to `receipt`, so that nobody need wait for it now.
     pub(super) fn owe(&mut self, receipt: Receipt) {
         self.owed.push_back(receipt);
     }
@@ -95,8 +81,7 @@ impl Connection {
         while !self.owed.is_empty() {
             let value = self.with_stream(deadline, |stream, inbox| inbox.next(stream))?;
             if let Some(receipt) = self.owed.pop_front() {
-                let in_doubt = false;
-                receipt.settle(Ok(Reply { value, in_doubt }));
+                receipt.settle(Ok(Reply::new(value)));
             }
         }
         Ok(())

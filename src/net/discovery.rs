@@ -139,7 +139,7 @@ pub(super) fn ask_nodes(
 ) -> Result<Layout> {
     let alone = nodes.len() == 1 && !known_cluster;
     first_success(&ask_each(nodes, move |node| {
-        node.greet(deadline)?;
+        node.connections.greet(deadline)?;
         if alone && node.says_it_is_a_cluster() != Some(true) {
             return Ok(Layout::One(node.address.clone()));
         }

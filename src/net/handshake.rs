@@ -12,7 +12,7 @@ use super::address::{Address, AddressMap};
 use super::connection::Connection;
 use super::credentials::CredentialSource;
 use super::failure;
-use super::pace::Pace;
+use super::health::Health;
 use super::socket::Socket;
 use crate::base::error::{printable, shorten};
 use crate::rt::report::Reporter;
@@ -46,7 +46,7 @@ pub(super) struct Peer {
     dialer: Arc<Dialer>,
     pub(super) address: Address,
     pub(super) abilities: Abilities,
-    pub(super) pace: Pace,
+    pub(super) health: Health,
     /// Unset until a reply to INFO has been read.
     pub(super) says_it_is_a_cluster: OnceLock<bool>,
     was_primary: AtomicBool,
@@ -58,7 +58,7 @@ impl Peer {
             dialer: Arc::clone(dialer),
             address: address.clone(),
             abilities: Abilities::new(address, &dialer.reporter),
-            pace: Pace::default(),
+            health: Health::default(),
             says_it_is_a_cluster: OnceLock::new(),
             was_primary: AtomicBool::new(false),
         })
@@ -76,7 +76,7 @@ impl Peer {
     /// Paces the connections after one that the server turned away.
     fn note(&self, error: &Error, deadline: Instant) {
         if Instant::now() < deadline {
-            self.pace.turned_away(error);
+            self.health.pace.turned_away(error);
         }
     }
 

@@ -7,11 +7,14 @@ mod abilities;
 mod address;
 mod combiner;
 mod connection;
+mod connections;
 pub(crate) mod credentials;
 mod dial;
 mod discovery;
+mod exchange;
 mod failure;
 mod handshake;
+mod health;
 mod inbox;
 mod pace;
 mod parked;
@@ -37,6 +40,7 @@ use std::time::{Duration, Instant};
 use redis::{RedisError, Value};
 
 use self::failure::is_error;
+use self::pipeline::Pipeline;
 use self::request::Receipt;
 use self::router::Router;
 use crate::rt::report::Reporter;
@@ -81,7 +85,7 @@ impl Servers {
     pub(crate) fn connect(&self, deadline: Instant) -> Result<()> {
         let primaries = self.primaries(deadline)?;
         let count = primaries.len();
-        let greetings = ask_each(primaries, move |server| server.greet(deadline));
+        let greetings = ask_each(primaries, move |server| server.connections.greet(deadline));
         let mut failures: Vec<Error> = greetings.iter().filter_map(Result::err).collect();
         failures.sort_by_key(Error::is_unavailable);
         match failures.first() {
@@ -125,7 +129,9 @@ impl Servers {
     pub(crate) fn reach(&self, key: &str, deadline: Instant) -> Result<()> {
         self.router.route(key, deadline)?;
         match self.router.lone() {
-            Some(server) if !server.abilities().has_tried(Ability::Info) => server.greet(deadline),
+            Some(server) if !server.abilities().has_tried(Ability::Info) => {
+                server.connections.greet(deadline)
+            }
             _ => Ok(()),
         }
     }
@@ -143,7 +149,7 @@ impl Servers {
         request: &Request,
         deadline: Instant,
     ) -> Result<Value> {
-        let reply = server.exchange_one(request, false, deadline)?.value;
+        let reply = server.submit_one(request, deadline)?.value;
         self.redirect(key, server, &reply)?;
         server.accept(reply)
     }
@@ -175,7 +181,7 @@ impl Servers {
     ) -> Result<Reply> {
         let (mut in_doubt, mut redirects, mut asked, mut fallback) = (false, 0, None, None);
         loop {
-            let asking = asked.is_some();
+            let is_asking = asked.is_some();
             let server = match asked.take() {
                 Some(server) => server,
                 None => self
@@ -184,8 +190,14 @@ impl Servers {
                     .map_err(|error| error.in_doubt(in_doubt))?,
             };
             let request = fallback.as_ref().unwrap_or(request);
-            let reply = server.exchange_one(request, asking, deadline).map(|reply| {
-                in_doubt |= reply.in_doubt;
+            let (requests, mut shortfall) = ([request], None);
+            let pipeline = Pipeline {
+                is_asking,
+                ..Pipeline::new(Via::Pool, &requests, deadline)
+            };
+            let reply = server.submit(&pipeline).map(|mut replies| {
+                let reply = replies.remove(0);
+                (in_doubt, shortfall) = (in_doubt || reply.in_doubt, reply.shortfall);
                 reply.value
             });
 
@@ -211,7 +223,13 @@ impl Servers {
             }
 
             let error = match reply.and_then(|reply| server.accept(reply)) {
-                Ok(value) => return Ok(Reply { value, in_doubt }),
+                Ok(value) => {
+                    return Ok(Reply {
+                        value,
+                        in_doubt,
+                        shortfall,
+                    });
+                }
                 Err(error) => error,
             };
             if error.is_unavailable() {
@@ -246,14 +264,24 @@ impl Servers {
         // The receipt keeps the server, and so its reader, until the reply is in.
         let its_own = Arc::clone(&server);
         let receipt = Receipt::new(move |reply| {
-            on_reply(reply.and_then(|Reply { value, in_doubt }| {
-                let doubted = |error: Error| {
-                    let in_doubt = in_doubt || error.is_in_doubt();
-                    error.in_doubt(in_doubt)
-                };
-                let value = its_own.accept(value).map_err(doubted)?;
-                Ok(Reply { value, in_doubt })
-            }));
+            on_reply(reply.and_then(
+                |Reply {
+                     value,
+                     in_doubt,
+                     shortfall,
+                 }| {
+                    let doubted = |error: Error| {
+                        let in_doubt = in_doubt || error.is_in_doubt();
+                        error.in_doubt(in_doubt)
+                    };
+                    let value = its_own.accept(value).map_err(doubted)?;
+                    Ok(Reply {
+                        value,
+                        in_doubt,
+                        shortfall,
+                    })
+                },
+            ));
         });
         server.post(request, receipt);
     }
@@ -281,18 +309,22 @@ impl Servers {
         let server = self.router.route(first_key, deadline)?;
         let follows_ask = matches!(via, Via::Pool) || self.router.is_leaving(first_key, server.id);
         let requests: Vec<_> = batch.iter().map(|(_, request)| request).collect();
-        let replies = server.exchange(via, &requests, false, deadline);
-        let replies = replies.inspect_err(|_| self.router.failed(&server))?.value;
+        let replies = server.submit(&Pipeline::new(via, &requests, deadline));
+        let replies = replies.inspect_err(|_| self.router.failed(&server))?;
         let results = batch.iter().zip(replies).map(|((key, request), reply)| {
-            let reply = reply?;
+            let reply = reply.counted()?.value;
             match self.redirect(key, &server, &reply)? {
                 Some(Redirect::Ask(target)) => {
                     self.router.mark_leaving(key, server.id);
                     if !follows_ask {
                         return server.accept(reply);
                     }
-                    let reply = target.exchange(via, &[request], true, deadline)?;
-                    target.accept(reply.into_only()?.value)
+                    let requests = [request];
+                    let pipeline = Pipeline {
+                        is_asking: true,
+                        ..Pipeline::new(via, &requests, deadline)
+                    };
+                    target.accept(target.submit(&pipeline)?.remove(0).counted()?.value)
                 }
                 _ => server.accept(reply).inspect_err(|_| self.router.doubt()),
             }
@@ -322,7 +354,7 @@ impl Servers {
     /// A connection to block on, apart from the pool. `None` if there is none to be had.
     pub(crate) fn seat(&self, key: &str) -> Option<Seat> {
         let server = self.router.cached(key)?;
-        let link = server.check_out_for_parking()?;
+        let link = server.connections.check_out_for_parking()?;
         Some(Seat::new(server, link))
     }
 

@@ -4,13 +4,15 @@ use std::io;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use redis::{Cmd, Value};
+use redis::Value;
 
 use super::abilities::Ability;
 use super::connection::Connection;
+use super::exchange::{vouch, wait_for};
 use super::failure;
+use super::pipeline::{Pipeline, Wait};
 use super::pool::PooledLink;
-use super::request::ReplySize;
+use super::request::{Reply, Request, Via};
 use super::server::Server;
 use super::socket::Socket;
 use crate::rt::clock::Moment;
@@ -18,6 +20,9 @@ use crate::{Error, Result};
 
 /// A server that has kept a blocking command waiting for this long accepts it.
 const ACCEPTED_AFTER: Duration = Duration::from_secs(1);
+
+/// Whoever is woken has only a short grant, so the replicas get little time to vouch for it.
+const WAIT_PATIENCE: Duration = Duration::from_millis(100);
 
 /// One of a server's `max_waiting_connections`. On drop it goes to the longest waiter that has none.
 pub(crate) struct Seat {
@@ -52,15 +57,17 @@ pub(crate) struct Parked {
     seat: Seat,
     replies: Vec<Value>,
     expected: usize,
+    /// The WAIT that ends the pipeline, whose reply is the last.
+    wait: Option<Wait>,
     pub(crate) sent: Moment,
 }
 
 impl Parked {
     /// `None` if no connection could be opened, and so nothing was sent.
-    pub(crate) fn begin(mut seat: Seat, commands: &[&Cmd], deadline: Instant) -> Option<Self> {
+    pub(crate) fn begin(mut seat: Seat, requests: &[&Request], deadline: Instant) -> Option<Self> {
         // If this fails the link is not offered on, as the next waiter would only fail too.
         let (mut link, began) = (seat.link.take()?, Moment::now());
-        let (mut connection, _) = (seat.server.take(&mut link, deadline))
+        let (mut connection, _) = (seat.server.connections.take(&mut link, deadline))
             .inspect_err(|error| {
                 // A full server is backed off from like one that cannot block.
                 if Instant::now() < deadline {
@@ -69,15 +76,9 @@ impl Parked {
             })
             .ok()?;
         seat.link = Some(link);
-        let mut packed = Vec::new();
-        for command in commands {
-            command.write_packed_command(&mut packed);
-        }
-        let sent = Moment::now();
-        if connection
-            .send(&[&packed], ReplySize::Small, deadline)
-            .is_err()
-        {
+        let wait = wait_for(&seat.server.connections, requests, WAIT_PATIENCE);
+        let (pipeline, sent) = (Pipeline::new(Via::Pool, requests, deadline), Moment::now());
+        if pipeline.write(&mut connection, wait).is_err() {
             // Part of it may have gone out. The first read now fails, and says so.
             connection.socket().hang_up();
         }
@@ -85,7 +86,8 @@ impl Parked {
             seat,
             connection,
             replies: Vec::new(),
-            expected: commands.len(),
+            expected: requests.len() + wait.iter().len(),
+            wait,
             sent,
         })
     }
@@ -120,7 +122,7 @@ impl Parked {
 
     /// Gives the replies once [`poll`](Self::poll) has said that they are in, and keeps the
     /// connection for the next waiter.
-    pub(crate) fn finish(mut self) -> Vec<Result<Value>> {
+    pub(crate) fn finish(mut self) -> Vec<Result<Reply>> {
         let (server, first) = (&self.seat.server, self.replies.first());
         let is_sound = match first {
             Some(Value::ServerError(error)) => {
@@ -132,16 +134,23 @@ impl Parked {
             }
             _ => {
                 server.abilities().worked(Ability::Blocking, self.sent);
-                server.peer.pace.admitted();
+                server.connections.peer.health.pace.admitted();
                 true
             }
         };
         if let Some(link) = self.seat.link.as_mut().filter(|_| is_sound) {
-            server.put_back(link, self.connection);
+            server.connections.put_back(link, self.connection);
         }
-        (self.replies.into_iter())
-            .map(|it| server.accept(it))
-            .collect()
+        let acknowledged = self.wait.and_then(|wait| Some((wait, self.replies.pop()?)));
+        let shortfall =
+            acknowledged.and_then(|(wait, it)| vouch(&server.connections, wait, it).err());
+        let reply = |value| {
+            Ok(Reply {
+                shortfall: shortfall.clone(),
+                ..Reply::new(server.accept(value)?)
+            })
+        };
+        self.replies.into_iter().map(reply).collect()
     }
 
     /// Gives up a connection that broke. Some proxies close it on every blocking command.

@@ -57,8 +57,8 @@ pub(crate) struct Request<'a> {
     /// A last argument that is too large to copy. The command ends with an empty one in its place.
     pub(super) payload: Option<&'a [u8]>,
     pub(super) expected: ReplySize,
-    /// It counts only once this many replicas have it.
-    pub(crate) replicas: u32,
+    /// What it writes must reach the replicas before its reply counts.
+    pub(super) is_replicated: bool,
 }
 
 impl<'a> Request<'a> {
@@ -68,7 +68,7 @@ impl<'a> Request<'a> {
             script: None,
             payload: None,
             expected: ReplySize::Small,
-            replicas: 0,
+            is_replicated: false,
         }
     }
 
@@ -97,21 +97,31 @@ impl<'a> Request<'a> {
         words.take(count.unwrap_or(0)).collect()
     }
 
-    /// Whether this reply counts only once the replicas have it. A refusal or a 0 wrote nothing.
+    pub(crate) fn replicated(mut self) -> Self {
+        self.is_replicated = true;
+        self
+    }
+
+    /// Whether this reply counts only once the replicas have it. After a refusal, a 0, a nil or the
+    /// word `busy`, nothing has been written that matters.
     pub(super) fn awaits_replicas(&self, reply: &Value) -> bool {
-        self.replicas > 0 && !matches!(reply, Value::ServerError(_) | Value::Int(0))
+        let word = reply.as_sequence().and_then(<[_]>::first);
+        self.is_replicated
+            && !matches!(reply, Value::ServerError(_) | Value::Int(0) | Value::Nil)
+            && !matches!(word, Some(Value::BulkString(word)) if word == b"busy")
     }
 
     /// Whether it is small and quick enough to go in one pipeline with other threads' requests.
     pub(super) fn can_share(&self) -> bool {
-        self.replicas == 0 && self.payload.is_none() && self.expected == ReplySize::Small
+        self.payload.is_none() && self.expected == ReplySize::Small
     }
 
     /// A copy of a request that [can share](Self::can_share), for another thread to send.
     pub(super) fn to_owned(&self) -> Request<'static> {
         Request {
-            script: self.script,
-            ..Request::plain(self.command.clone())
+            command: self.command.clone(),
+            payload: None,
+            ..*self
         }
     }
 
@@ -148,27 +158,29 @@ impl<'a> Request<'a> {
     }
 }
 
-pub(crate) struct Reply<T = Value> {
-    pub(crate) value: T,
+/// The answer to one request, which may be an error reply.
+pub(crate) struct Reply {
+    pub(crate) value: Value,
     /// The request was sent again on a new connection. Its first copy may have run, or may yet.
     pub(crate) in_doubt: bool,
+    /// Why what it wrote does not count, if the replicas have not vouched for it.
+    pub(crate) shortfall: Option<Error>,
 }
 
-/// A pipeline's outcome for each request. An error reply is a value. An error is a request that ran, but
-/// does not count.
-pub(super) type Replies = Reply<Vec<Result<Value>>>;
+pub(super) type Replies = Vec<Reply>;
 
-impl Replies {
-    pub(super) fn into_only(self) -> Result<Reply> {
-        Ok(Reply {
-            value: self
-                .value
-                .into_iter()
-                .next()
-                .transpose()?
-                .unwrap_or_default(),
-            in_doubt: self.in_doubt,
-        })
+impl Reply {
+    pub(super) fn new(value: Value) -> Self {
+        Self {
+            value,
+            in_doubt: false,
+            shortfall: None,
+        }
+    }
+
+    /// The reply, unless it does not count.
+    pub(crate) fn counted(mut self) -> Result<Self> {
+        self.shortfall.take().map_or(Ok(self), Err)
     }
 }
 

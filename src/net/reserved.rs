@@ -1,21 +1,28 @@
 //! The connection that only renewals use, so that nothing can starve them (invariant 7).
 
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use redis::Value;
+use parking_lot::Mutex;
 
+use super::connections::Connections;
 use super::dial::{Dial, Dials};
+use super::exchange::exchange;
 use super::failure::is_error;
+use super::pipeline::Pipeline;
 use super::pool::{Link, PooledLink};
-use super::request::Replies;
-use super::server::Server;
+use super::request::{Replies, Reply};
 use crate::Result;
 
 /// A full server or a stuck credentials callback allows no new connection, and seldom recovers sooner.
 const BORROW_FOR: Duration = Duration::from_secs(5);
 
 pub(super) struct Reserved {
+    server: Arc<Connections>,
+    state: Mutex<State>,
+}
+
+struct State {
     link: Link,
     /// It outlives the renewal that began it, which may have had too little time.
     dial: Option<Dial>,
@@ -24,44 +31,44 @@ pub(super) struct Reserved {
 }
 
 impl Reserved {
-    pub(super) fn new() -> Self {
-        Self {
+    pub(super) fn new(server: &Arc<Connections>) -> Self {
+        let state = State {
             link: Link::new(&Dials::for_links(1)),
             dial: None,
             failed: None,
+        };
+        Self {
+            server: Arc::clone(server),
+            state: Mutex::new(state),
         }
     }
-}
 
-impl Server {
-    /// Calls `send` with the reserved link, or with a pooled one while that cannot be used.
-    pub(super) fn with_reserved(
-        &self,
-        deadline: Instant,
-        send: impl Fn(&mut Link) -> Result<Replies>,
-    ) -> Result<Replies> {
-        let mut reserved =
-            (self.reserved.try_lock_until(deadline)).ok_or_else(|| self.crowded())?;
-        if self.is_demoted.swap(false, Relaxed) {
+    #[cfg(test)]
+    pub(super) fn open(&self, deadline: Instant) -> Result<bool> {
+        self.connect(&mut self.state.lock(), deadline)
+    }
+
+    /// Sends on the reserved link, or on a pooled one while that cannot be used.
+    pub(super) fn send(&self, pipeline: &Pipeline<'_>) -> Result<Replies> {
+        let (server, deadline) = (&*self.server, pipeline.deadline);
+        let send = |link: &mut Link| exchange(server, link, pipeline);
+        let mut reserved = (self.state.try_lock_until(deadline)).ok_or_else(|| server.crowded())?;
+        if server.peer.health.take_replaced() {
             (reserved.link.connection, reserved.dial) = (None, None);
         }
         // Other connections' failures do not count against it, since a new one may be hard to get.
-        reserved.link.epoch = self.epoch.load(Relaxed);
+        reserved.link.epoch = server.peer.health.epoch();
         // Connecting takes several round trips, which a short lease may not have time for.
         let has_failed = (reserved.failed).is_some_and(|failed| failed.elapsed() < BORROW_FOR);
         let is_ready =
-            !has_failed && (self.connect_reserved(&mut reserved, Instant::now())).unwrap_or(false);
+            !has_failed && (self.connect(&mut reserved, Instant::now())).unwrap_or(false);
         let Some(mut borrowed) = (!is_ready).then(|| self.borrow_open(deadline)).flatten() else {
-            if !self.connect_reserved(&mut reserved, deadline)? {
-                return Err(self.unanswered().in_doubt(false));
+            if !self.connect(&mut reserved, deadline)? {
+                return Err(server.unanswered().in_doubt(false));
             }
             let reply = send(&mut reserved.link);
-            let refused = |reply: &Result<Value>| {
-                (reply.as_ref()).is_ok_and(|it| is_error(it, "ERR") || is_error(it, "NOAUTH"))
-            };
-            let worked = reply
-                .as_ref()
-                .is_ok_and(|reply| !reply.value.iter().all(refused));
+            let refused = |it: &Reply| is_error(&it.value, "ERR") || is_error(&it.value, "NOAUTH");
+            let worked = reply.as_ref().is_ok_and(|reply| !reply.iter().all(refused));
             reserved.failed = (!worked).then(Instant::now);
             return reply;
         };
@@ -69,20 +76,16 @@ impl Server {
     }
 
     /// Whether the reserved link has a connection by `deadline`. If not, connecting goes on.
-    pub(super) fn connect_reserved(
-        &self,
-        reserved: &mut Reserved,
-        deadline: Instant,
-    ) -> Result<bool> {
+    fn connect(&self, reserved: &mut State, deadline: Instant) -> Result<bool> {
         if reserved.link.connection.is_some() {
             return Ok(true);
         }
         let dial = match reserved.dial.take().filter(|dial| !dial.is_stuck()) {
             Some(dial) => dial,
             None => Dial::start(
-                &self.peer,
+                &self.server.peer,
                 &reserved.link.dials,
-                Instant::now() + self.pooling.timeout,
+                Instant::now() + self.server.pooling.timeout,
             )?,
         };
         let Some(outcome) = dial.wait(deadline) else {
@@ -96,7 +99,9 @@ impl Server {
 
     /// A pooled link that has a connection. A busy pool gets only a part of the time.
     fn borrow_open(&self, deadline: Instant) -> Option<PooledLink> {
-        let link = self.check_out(Instant::now() + (deadline - Instant::now()) / 4);
-        link.ok().filter(|link| self.is_open(link))
+        let link = self
+            .server
+            .check_out(Instant::now() + (deadline - Instant::now()) / 4);
+        link.ok().filter(|link| self.server.is_open(link))
     }
 }

@@ -9,11 +9,12 @@ use crossbeam_channel::Receiver;
 use parking_lot::{Mutex, RwLock};
 
 use super::address::Address;
+use super::connections::Pooling;
 use super::discovery::{self, Layout};
 use super::failure;
 use super::handshake::Dialer;
 use super::placement::{SLOTS, shard_weight, slot};
-use super::server::{Pooling, Server};
+use super::server::Server;
 use super::url::Topology;
 use crate::rt::clock::Moment;
 use crate::rt::{channels, threads};

@@ -5,11 +5,12 @@ use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use super::address::AddressMap;
+use super::connections::{FAIR_TIME, Pooling};
 use super::credentials::{CredentialSource, Credentials};
 use super::handshake::{Dialer, Role};
 use super::pool::Pools;
 use super::router::Router;
-use super::server::{FAIR_TIME, Pooling, Server};
+use super::server::Server;
 use super::url::Topology;
 use super::{Endpoint, Servers};
 use crate::rt::report::Reporter;
@@ -21,6 +22,7 @@ const MAX_CONNECTIONS: u32 = 4096;
 pub(crate) struct Settings {
     pub(crate) pool_size: u32,
     pub(crate) max_parked: u32,
+    pub(crate) replica_acks: u32,
     pub(crate) credentials: Option<CredentialSource>,
     pub(crate) sentinel_credentials: Option<Credentials>,
     /// Each announced address, and where it is reached.
@@ -34,6 +36,7 @@ impl Default for Settings {
         Self {
             pool_size: 16,
             max_parked: 64,
+            replica_acks: 0,
             credentials: None,
             sentinel_credentials: None,
             addresses: Vec::new(),
@@ -117,6 +120,7 @@ impl Servers {
             pools: Pools::new()?,
             pool_size: settings.pool_size,
             max_parked: settings.max_parked,
+            replica_acks: settings.replica_acks,
             timeout,
             fair_time: FAIR_TIME.min(timeout / 2),
         });

@@ -3,7 +3,7 @@
 use std::hash::BuildHasher;
 use std::time::{Duration, Instant};
 
-use redis::{Cmd, Value};
+use redis::Value;
 use rustc_hash::FxBuildHasher;
 
 use crate::backend::{Grant, Release, Renew};
@@ -151,30 +151,29 @@ pub(super) fn acquire(claim: &Claim, ttl: Duration, role: Role) -> Request<'stat
         Role::Poll => command.arg("poll"),
         Role::Overdue { back_within } => command.arg("overdue").arg(millis(back_within)),
     };
-    request
+    request.replicated()
 }
 
 /// It has no timeout, as timing out would lose the waiter's place. The private list comes first, so
 /// an abandoned claim never takes the baton when both are there.
-pub(super) fn block(claim: &Claim) -> Cmd {
+pub(super) fn block(claim: &Claim) -> Request<'static> {
     let mut names = HelperKeys::of(&claim.name);
     let mut command = redis::cmd("BLPOP");
     command.arg(names.private(claim.id()));
     if claim.mode == Mode::Mutex {
         command.arg(names.named("signal"));
     }
-    command.arg(0).take()
+    Request::plain(command.arg(0).take())
 }
 
-pub(super) fn renew(renew: &Renew<'_>, replicas: u32) -> Request<'static> {
+pub(super) fn renew(renew: &Renew<'_>) -> Request<'static> {
     let claim = renew.claim;
     let mut request = begin(&scripts::for_claim(claim).renew, claim, Keys::One);
     request.command.arg(millis(renew.ttl));
     if renew.restamp {
         request.command.arg(values::value(claim));
     }
-    request.replicas = replicas;
-    request
+    request.replicated()
 }
 
 pub(super) fn release(release: &Release<'_>, keys: Keys) -> Request<'static> {
@@ -221,30 +220,23 @@ pub(super) fn get_record(name: &Name, until: Instant) -> Request<'static> {
     Request::plain(command).expecting(ReplySize::Record { until })
 }
 
-pub(super) fn write_record<'a>(
-    claim: &Claim,
-    record: &'a [u8],
-    window: Duration,
-    replicas: u32,
-) -> Request<'a> {
+pub(super) fn write_record<'a>(claim: &Claim, record: &'a [u8], window: Duration) -> Request<'a> {
     let mut request = Request::script(&scripts::RECORD, 2);
     request
         .command
         .arg(claim.key())
         .arg(HelperKeys::of(&claim.name).named("record"));
     request.command.arg(claim.id()).arg(millis(window));
-    request.replicas = replicas;
-    request.ending_with(record)
+    request.replicated().ending_with(record)
 }
 
-pub(super) fn remove_record(claim: &Claim, replicas: u32) -> Request<'static> {
+pub(super) fn remove_record(claim: &Claim) -> Request<'static> {
     let mut request = Request::script(&scripts::FORGET, 2);
     let command = request.command.arg(claim.key());
     command
         .arg(HelperKeys::of(&claim.name).named("record"))
         .arg(claim.id());
-    request.replicas = replicas;
-    request
+    request.replicated()
 }
 
 /// Reads the last of `keys`. The first is the lock, by which a sharding proxy routes.

@@ -45,8 +45,7 @@ impl Ledger for RedisStore {
         let command = (request.command.arg(claim.key()))
             .arg(HelperKeys::of(&claim.name).named(KEYS[Part::Run as usize]));
         command.arg(claim.id()).arg(millis(ttl)).arg(new).arg(old);
-        request.replicas = self.replicas;
-        parse_flag(self.call(&claim.name, &request, by)?.value)
+        parse_flag(self.call(&claim.name, &request.replicated(), by)?.value)
     }
 
     fn swap(
@@ -64,7 +63,7 @@ impl Ledger for RedisStore {
             .arg(HelperKeys::of(lock).named(KEYS[part as usize]));
         command.arg(&change).arg(ttl.map_or(0, millis));
         if part == Part::Pause {
-            request.replicas = self.replicas;
+            request = request.replicated();
         }
         parse_flag(self.call(lock, &request, by)?.value)
     }

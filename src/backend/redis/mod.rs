@@ -45,8 +45,6 @@ pub(crate) struct RedisStore {
     servers: Arc<Servers>,
     prefix: Arc<str>,
     shard_list: Arc<ShardList>,
-    /// How many replicas must have an acquire or renewal before it counts.
-    replicas: u32,
     /// Poll at this interval instead of blocking.
     poll_every: Option<Duration>,
     /// Once a script has run, a server that refuses every script is in trouble that may pass.
@@ -57,7 +55,6 @@ impl RedisStore {
     pub(crate) fn new(
         servers: Servers,
         prefix: Arc<str>,
-        replicas: u32,
         poll_every: Option<Duration>,
     ) -> Result<Self> {
         keys::prepare(&prefix)?;
@@ -66,7 +63,6 @@ impl RedisStore {
             shard_list: ShardList::new(&servers, &prefix),
             servers,
             prefix,
-            replicas,
             poll_every,
             has_run_scripts: Once::new(),
         })
@@ -91,6 +87,17 @@ impl RedisStore {
 
     /// The same, with a one-key request to use while the lock's slot is migrating.
     fn call_or_else(
+        &self,
+        name: &Name,
+        request: &Request,
+        one_key: impl Fn() -> Option<Request<'static>>,
+        deadline: Instant,
+    ) -> Result<Reply> {
+        self.send(name, request, one_key, deadline)?.counted()
+    }
+
+    /// The same, but the reply may be one that the replicas have not vouched for.
+    fn send(
         &self,
         name: &Name,
         request: &Request,
@@ -127,9 +134,9 @@ impl RedisStore {
         );
         (self.cover(request.claim, sent + request.ttl, request.deadline))
             .map_err(|error| error.in_doubt(*in_doubt))?;
-        let reply = self.call(&request.claim.name, &call, request.deadline)?;
+        let reply = self.send(&request.claim.name, &call, || None, request.deadline)?;
         *in_doubt |= reply.in_doubt;
-        self.interpret(request, role, (&reply.value, sent), *in_doubt)
+        self.interpret(request, role, (&reply, sent), *in_doubt)
     }
 
     /// Reads the reply to an acquire that was `sent` then.
@@ -137,10 +144,10 @@ impl RedisStore {
         &self,
         request: &Acquire<'_>,
         role: Role,
-        (reply, sent): (&Value, Moment),
+        (reply, sent): (&Reply, Moment),
         in_doubt: bool,
     ) -> Result<calls::Reply> {
-        match calls::parse_acquire(reply)? {
+        match calls::parse_acquire(&reply.value)? {
             Some(calls::Reply::Granted(grant)) => {
                 let lease = role.grants(request.ttl);
                 (self.cover(request.claim, sent + lease, request.deadline))
@@ -148,7 +155,7 @@ impl RedisStore {
                 Ok(calls::Reply::Granted(Grant {
                     sent: Some(sent),
                     provisional: role.is_provisional().then_some(lease),
-                    unreplicated: self.replicas > 0,
+                    unreplicated: reply.shortfall.is_some(),
                     in_doubt,
                     ..grant
                 }))
@@ -234,7 +241,7 @@ impl Backend for RedisStore {
 
     fn renew(&self, renew: &Renew<'_>) -> Result<bool> {
         self.cover(renew.claim, Moment::now() + renew.ttl, renew.deadline)?;
-        let request = calls::renew(renew, self.replicas);
+        let request = calls::renew(renew);
         parse_flag(
             self.call(&renew.claim.name, &request, renew.deadline)?
                 .value,
@@ -245,11 +252,10 @@ impl Backend for RedisStore {
         let Some(first) = renewals.first() else {
             return Vec::new();
         };
-        let call = |renew| calls::renew(renew, self.replicas);
         let send = |extra: Option<(&str, Request<'static>)>| {
             let batch = renewals
                 .iter()
-                .map(|renew| (renew.claim.key(), call(renew)));
+                .map(|renew| (renew.claim.key(), calls::renew(renew)));
             let batch = Vec::from_iter(batch.chain(extra));
             let mut replies = (self.servers).call_batch(Via::Reserved, &batch, first.deadline)?;
             let extra = replies.drain(renewals.len()..).find_map(Result::ok);
@@ -333,7 +339,7 @@ impl Backend for RedisStore {
     }
 
     fn remove_record(&self, claim: &Claim, deadline: Instant) -> Result<bool> {
-        let request = calls::remove_record(claim, self.replicas);
+        let request = calls::remove_record(claim);
         had_key(self.call(&claim.name, &request, deadline)?)
     }
 
@@ -344,7 +350,7 @@ impl Backend for RedisStore {
         window: Duration,
         deadline: Instant,
     ) -> Result<bool> {
-        let request = calls::write_record(claim, record, window, self.replicas);
+        let request = calls::write_record(claim, record, window);
         parse_flag(self.call(&claim.name, &request, deadline)?.value)
     }
 }

@@ -7,14 +7,12 @@
 use std::task::Waker;
 use std::time::{Duration, Instant};
 
-use redis::Value;
-
 use super::calls::{self, Busy, Reply, Role};
 use super::waiter::WaitState;
 use super::{looks, pauses};
 use crate::backend::waiter::Listener;
 use crate::backend::{Acquire, GRACE, Grant};
-use crate::net::{Parked, Seat, Watch};
+use crate::net::{self, Parked, Seat, Watch};
 use crate::rt::backoff::jitter;
 use crate::rt::wakers;
 use crate::wire::{Claim, values};
@@ -50,7 +48,7 @@ impl Listener for ParkedWaiter {
 
 impl ParkedWaiter {
     pub(super) fn begin(seat: Seat, request: &Acquire<'_>, busy: Busy) -> Option<Self> {
-        let acquire = calls::acquire(request.claim, request.ttl, Role::Woken).command;
+        let acquire = calls::acquire(request.claim, request.ttl, Role::Woken);
         let pipeline = [&calls::block(request.claim), &acquire];
         let count = if values::races_foreigners(request.claim) {
             1
@@ -176,12 +174,14 @@ impl ParkedWaiter {
         state: &mut WaitState,
         claim: &Claim,
         deadline: Instant,
-    ) -> [Option<Value>; 2] {
+    ) -> [Option<net::Reply>; 2] {
         self.end_watch(state);
         let mut replies = self.parked.finish().into_iter().map(Result::ok);
         let (popped, mut acquired) = (replies.next().flatten(), replies.next().flatten());
         if let Some(reply) = &mut acquired {
-            state.store.wake_unwoken(&claim.name, reply, deadline);
+            state
+                .store
+                .wake_unwoken(&claim.name, &mut reply.value, deadline);
         }
         [popped, acquired]
     }

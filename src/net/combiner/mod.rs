@@ -14,13 +14,19 @@
 mod tests;
 
 use std::collections::VecDeque;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock, Weak};
+use std::thread;
 use std::time::{Duration, Instant};
 
+use crossbeam_channel::{Receiver, Sender};
 use parking_lot::{Condvar, Mutex};
 
-use super::request::{Receipt, Reply, Request};
-use super::server::Server;
+use super::connections::Connections;
+use super::exchange::exchange;
+use super::pipeline::Pipeline;
+use super::posted::{NAP, Unread};
+use super::request::{Receipt, Reply, Request, Via};
+use crate::rt::threads;
 use crate::{Error, Result};
 
 /// How many senders a near server gets.
@@ -39,8 +45,13 @@ const LONGEST_PIPELINE: usize = 256;
 /// after its caller has given up, and the caller's tombstone must outlast it (invariant 6).
 const WIDEST_SPREAD: Duration = Duration::from_secs(5);
 
-#[derive(Default)]
-pub(super) struct Combiner(Mutex<State>);
+pub(super) struct Combiner {
+    server: Arc<Connections>,
+    state: Mutex<State>,
+    unread: Unread,
+    /// Wakes the reader of posted requests' replies, which ends when this is dropped.
+    reader: OnceLock<Sender<()>>,
+}
 
 #[derive(Default)]
 struct State {
@@ -140,12 +151,21 @@ impl State {
     }
 }
 
-impl Server {
+impl Combiner {
+    pub(super) fn new(server: &Arc<Connections>) -> Arc<Self> {
+        Arc::new(Self {
+            server: Arc::clone(server),
+            state: Mutex::default(),
+            unread: Unread::default(),
+            reader: OnceLock::new(),
+        })
+    }
+
     /// Sends a request that [can share](Request::can_share) a pipeline, and gives its reply, which
     /// may be an error reply.
-    pub(super) fn exchange_shared(&self, request: &Request, deadline: Instant) -> Result<Reply> {
-        let mut state = self.combiner.0.lock();
-        if state.add_sender(self.pooling.pool_size) {
+    pub(super) fn send(&self, request: &Request, deadline: Instant) -> Result<Reply> {
+        let mut state = self.state.lock();
+        if state.add_sender(self.server.pooling.pool_size) {
             drop(state);
             return self.send_with(Vec::new(), request, deadline);
         }
@@ -172,10 +192,10 @@ impl Server {
         if let Err(error) = self.start_reader() {
             return receipt.settle(Err(error));
         }
-        let mut state = self.combiner.0.lock();
-        if state.add_sender(self.pooling.pool_size) {
+        let mut state = self.state.lock();
+        if state.add_sender(self.server.pooling.pool_size) {
             drop(state);
-            let deadline = Instant::now() + self.pooling.timeout;
+            let deadline = Instant::now() + self.server.pooling.timeout;
             self.write_posted(vec![(request, receipt)], deadline);
             return self.stop_sending(None, deadline);
         }
@@ -185,12 +205,13 @@ impl Server {
     }
 
     /// Adds a sender if the present ones have stalled. Says whether anything was queued.
-    pub(super) fn relieve_senders(&self, deadline: Instant) -> bool {
-        let mut state = self.combiner.0.lock();
+    fn relieve_senders(&self, deadline: Instant) -> bool {
+        let mut state = self.state.lock();
         let Some(oldest) = state.queue.front() else {
             return false;
         };
-        if oldest.since.elapsed() >= STALLED_AFTER && state.senders < self.pooling.pool_size {
+        if oldest.since.elapsed() >= STALLED_AFTER && state.senders < self.server.pooling.pool_size
+        {
             state.senders += 1;
             drop(state);
             self.stop_sending(None, deadline);
@@ -200,31 +221,31 @@ impl Server {
 
     /// Ends the wait of a thread whose time is up, unless it has just been called.
     fn withdraw(&self, slot: &Arc<Slot>) -> Result<Call> {
-        let queue = &mut self.combiner.0.lock().queue;
+        let queue = &mut self.state.lock().queue;
         let is_own = |queued: &Queued| queued.slot().is_some_and(|it| Arc::ptr_eq(it, slot));
         if let Some(index) = queue.iter().position(is_own) {
             queue.remove(index);
-            return Err(self.crowded());
+            return Err(self.server.crowded());
         }
-        let unanswered = || Error::unavailable(format!("no reply from {}", self.address));
+        let unanswered = || Error::unavailable(format!("no reply from {}", self.server.address));
         slot.call.lock().take().ok_or_else(unanswered)
     }
 
     fn send_with(&self, others: Vec<Queued>, own: &Request, deadline: Instant) -> Result<Reply> {
         let requests = Vec::from_iter(others.iter().map(|it| &it.request).chain([own]));
-        let began = Instant::now();
-        let unread = self.can_carry_posted(deadline).then(|| self.take_unread());
+        let (pipeline, began) = (
+            Pipeline::new(Via::Pool, &requests, deadline),
+            Instant::now(),
+        );
+        let unread = self.can_carry_posted(deadline).then(|| self.unread.take());
         let outcome = (unread
             .flatten()
-            .map_or_else(|| self.check_out(deadline), Ok))
-        .and_then(|mut link| self.exchange_pooled(&mut link, &requests, false, deadline));
+            .map_or_else(|| self.server.check_out(deadline), Ok))
+        .and_then(|mut link| exchange(&self.server, &mut link, &pipeline));
         self.stop_sending(outcome.is_ok().then(|| began.elapsed()), deadline);
-        let mut outcome = outcome.map(|it| (it.value.into_iter(), it.in_doubt));
+        let mut outcome = outcome.map(Vec::into_iter);
         let mut next = || match &mut outcome {
-            Ok((values, in_doubt)) => Ok(Reply {
-                value: values.next().transpose()?.unwrap_or_default(),
-                in_doubt: *in_doubt,
-            }),
+            Ok(replies) => Ok(replies.next().expect("each request has a reply")),
             Err(error) => Err(error.clone()),
         };
         others.into_iter().for_each(|other| other.answer(next()));
@@ -234,13 +255,13 @@ impl Server {
     /// A sender that gives up closes its connection. If it has little time, that could fail posted
     /// requests on a server that is only slow.
     fn can_carry_posted(&self, deadline: Instant) -> bool {
-        deadline - Instant::now() >= self.pooling.timeout / 2
+        deadline - Instant::now() >= self.server.pooling.timeout / 2
     }
 
     /// Makes a queued thread the next sender. Posted requests that no thread can carry are written here.
     fn stop_sending(&self, round_trip: Option<Duration>, deadline: Instant) {
         loop {
-            let mut state = self.combiner.0.lock();
+            let mut state = self.state.lock();
             state.round_trip = state.round_trip.into_iter().chain(round_trip).min();
             if state.queue.is_empty() {
                 state.senders -= 1;
@@ -268,5 +289,39 @@ impl Server {
                 return;
             }
         }
+    }
+
+    fn write_posted(&self, requests: Vec<(Request<'static>, Receipt)>, deadline: Instant) {
+        if !requests.is_empty() {
+            self.unread.write(&self.server, requests, deadline);
+            self.wake_reader();
+        }
+    }
+
+    fn start_reader(self: &Arc<Self>) -> Result<()> {
+        if self.reader.get().is_none() {
+            let ((bell, rings), combiner) = (crossbeam_channel::bounded(1), Arc::downgrade(self));
+            threads::spawn("leasehold-read", move || read(&combiner, &rings))?;
+            // If another thread has got here first, this reader ends at once.
+            let _ = self.reader.set(bell);
+        }
+        Ok(())
+    }
+
+    fn wake_reader(&self) {
+        self.reader.get().map(|bell| bell.try_send(()));
+    }
+}
+
+fn read(combiner: &Weak<Combiner>, rings: &Receiver<()>) {
+    let (mut slow, mut has_more) = (Vec::new(), false);
+    while has_more || rings.recv().is_ok() {
+        thread::sleep(NAP);
+        let Some(it) = combiner.upgrade() else {
+            return;
+        };
+        // A posted request has no thread of its own to notice that it is stuck in the queue.
+        has_more = it.relieve_senders(Instant::now() + it.server.pooling.timeout);
+        has_more |= it.unread.collect(&it.server, &mut slow);
     }
 }

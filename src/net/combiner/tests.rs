@@ -4,7 +4,7 @@ use fixture::{Action, PATIENCE, contains, eventually};
 use redis::{Value, cmd};
 
 use super::*;
-use crate::net::{Endpoint, ReplySize, Servers, Settings};
+use crate::net::{Endpoint, ReplySize, Server, Servers, Settings};
 use crate::rt::report::Reporter;
 
 /// A client of one server, whose senders a test can hold up.
@@ -33,7 +33,7 @@ impl Rig {
             .primaries(Instant::now() + PATIENCE)
             .unwrap()
             .remove(0);
-        server.combiner.0.lock().round_trip = Some(Duration::ZERO);
+        server.combiner.state.lock().round_trip = Some(Duration::ZERO);
         let (rig, count) = (Self { process, server }, pool_size.min(FEWEST_SENDERS));
         (0..count).for_each(|_| drop(rig.send(&["BLPOP", "gate", "0"], Instant::now() + PATIENCE)));
         eventually("the senders to block", || {
@@ -48,12 +48,12 @@ impl Rig {
 
     fn send(&self, words: &[&str], deadline: Instant) -> Task {
         let (server, request) = (Arc::clone(&self.server), plain(words));
-        thread::spawn(move || server.exchange_one(&request, false, deadline))
+        thread::spawn(move || server.submit_one(&request, deadline))
     }
 
     /// Returns once the request has queued.
     fn queue(&self, words: &[&str], deadline: Instant) -> Task {
-        let queued = || self.server.combiner.0.lock().queue.len();
+        let queued = || self.server.combiner.state.lock().queue.len();
         let (before, task) = (queued(), self.send(words, deadline));
         eventually("a request to queue", || {
             queued() > before || task.is_finished()
@@ -156,17 +156,12 @@ fn stalled_senders_hold_up_neither_a_caller_nor_a_posted_request() {
 }
 
 #[test]
-fn a_wait_for_replicas_and_a_large_request_or_reply_travel_alone() {
-    let (mut acknowledged, large) = (plain(&["PING"]), vec![0; 1 << 20]);
-    assert!(acknowledged.can_share());
-    acknowledged.replicas = 1;
+fn only_a_large_request_or_reply_travels_alone() {
+    let large = vec![0; 1 << 20];
+    assert!(plain(&["PING"]).replicated().can_share());
     let listing = plain(&["KEYS", "*"]).expecting(ReplySize::Listing);
     let record = Request::plain(cmd("ECHO")).ending_with(&large);
-    assert!(
-        ![acknowledged, listing, record]
-            .iter()
-            .any(Request::can_share)
-    );
+    assert!(![listing, record].iter().any(Request::can_share));
 }
 
 #[test]
@@ -174,7 +169,7 @@ fn slow_requests_that_travel_alone_leave_a_connection_for_the_others() {
     let rig = Rig::blocked(2);
     (0..2).for_each(|_| rig.open());
     eventually("the senders to end", || {
-        rig.server.combiner.0.lock().senders == 0
+        rig.server.combiner.state.lock().senders == 0
     });
     let (started, all_started) = crossbeam_channel::unbounded();
     for _ in 0..4 {
@@ -183,7 +178,7 @@ fn slow_requests_that_travel_alone_leave_a_connection_for_the_others() {
             let request = plain(&["BLPOP", "never", "0"]).expecting(ReplySize::Listing);
             started.send(()).unwrap();
             server
-                .exchange_one(&request, false, Instant::now() + PATIENCE)
+                .submit_one(&request, Instant::now() + PATIENCE)
                 .map(drop)
         });
     }

@@ -21,6 +21,7 @@ use self::tracker::Tracker;
 use super::abilities::Ability;
 use super::dial::Dials;
 use super::parked::Seat;
+use super::pipeline::Pipeline;
 use super::pool::PooledLink;
 use super::request::{Request, Via};
 use super::server::Server;
@@ -204,11 +205,13 @@ impl Watcher {
                 continue;
             };
             let requests: Vec<_> = batch.iter().flat_map(|(_, it)| it.iter()).collect();
-            let deadline = Instant::now() + server.pooling.timeout;
+            let deadline = Instant::now() + server.connections.pooling.timeout;
             let replies = match &tracker {
                 Some(tracker) => tracker.exchange(&requests, deadline),
-                None => (server.exchange(Via::Pool, &requests, false, deadline).ok())
-                    .and_then(|it| it.value.into_iter().map(Result::ok).collect()),
+                None => (server
+                    .submit(&Pipeline::new(Via::Pool, &requests, deadline))
+                    .ok())
+                .map(|replies| replies.into_iter().map(|it| it.value).collect()),
             };
             let mut state = self.state.lock();
             let wakers = match (replies, tracker) {

@@ -30,8 +30,8 @@ impl Tracker {
     /// Also gives the sender that [`read`](Self::read) needs. `None` if the server is out of reach,
     /// or refuses to track.
     pub(super) fn open(server: &Server, dials: &Dials) -> Option<(Arc<Self>, Sender<Value>)> {
-        let deadline = Instant::now() + server.pooling.timeout;
-        let dial = || server.dial(&Link::new(dials), deadline);
+        let deadline = Instant::now() + server.connections.pooling.timeout;
+        let dial = || server.connections.dial(&Link::new(dials), deadline);
         let mut connection = dial().ok()?;
         // Only RESP3 can carry notices and replies on one connection.
         let (hello, track) = (
