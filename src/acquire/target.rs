@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::line::Lines;
 use super::wait::{Patience, Wait};
@@ -22,6 +23,8 @@ pub(crate) struct Target {
     pub(crate) long_waits: Arc<LongWaits>,
     pub(crate) name: Arc<Name>,
     pub(crate) terms: Terms,
+    /// If not, each acquisition takes the lease that outlasts a failover, as far as is known by then.
+    pub(crate) has_own_lease: bool,
     pub(crate) interop: Interop,
     pub(crate) reentrant: bool,
     pub(crate) cancel: Option<Cancel>,
@@ -41,6 +44,19 @@ impl Target {
             return Err(Error::invalid(message));
         }
         self.interop.validate()
+    }
+
+    pub(crate) fn set_lease(&mut self, lease: Duration, renewed: bool) {
+        (self.terms.lease, self.terms.renewed, self.has_own_lease) = (lease, renewed, true);
+    }
+
+    /// A copy for an acquisition that begins now.
+    pub(super) fn resolved(&self) -> Self {
+        let mut target = self.clone();
+        if !self.has_own_lease {
+            target.terms.lease = self.engine.core.store.usual_time();
+        }
+        target
     }
 
     /// A claim on the name by the calling thread.
@@ -69,7 +85,7 @@ impl Target {
     /// The limits of a call that begins now.
     pub(crate) fn wait(&self, patience: Patience) -> Wait {
         let (settings, shutdown) = (&self.engine.core.settings, self.engine.shutdown.clone());
-        let timeouts = (settings.request_timeout, settings.outage_timeout);
+        let timeouts = (settings.request_timeout, self.engine.core.outage_timeout());
         Wait::new(patience, timeouts, self.cancel.clone(), shutdown)
     }
 }

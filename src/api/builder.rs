@@ -17,10 +17,10 @@ use crate::base::Name;
 use crate::base::event::Observer;
 use crate::insight::{self, LongWaits};
 use crate::lease::{self, Engine, LONGEST, Parting, check_duration};
-use crate::net::{self, Endpoint, Servers};
+use crate::net::{self, Endpoint, Marker, Servers};
 use crate::rt::report::Reporter;
 use crate::store::Store;
-use crate::wire::Interop;
+use crate::wire::{Interop, keys, scripts};
 use crate::{BreakDeadlocks, Client, Credentials, Event, Format, Result};
 
 /// A URL is not copied past this length, which is over its limit.
@@ -61,7 +61,7 @@ impl ClientBuilder {
             servers: net::Settings::default(),
             held: lease::Settings {
                 request_timeout: Duration::from_secs(2),
-                outage_timeout: Duration::from_secs(30),
+                outage_timeout: None,
                 turn: Duration::from_millis(10),
                 on_drop: Parting::Awaited,
             },
@@ -142,11 +142,11 @@ impl ClientBuilder {
         self
     }
 
-    /// How long a wait goes on through an outage before it returns *unavailable*: 30 s by default.
-    /// It counts from the first request that fails, and should cover a failover. `Duration::MAX` waits
-    /// for ever.
+    /// How long a wait goes on through an outage before it returns *unavailable*. It counts from the
+    /// first request that fails, and `Duration::MAX` waits for ever. The default is 30 s, or with Sentinel
+    /// or Cluster enough to outlast a failover.
     pub fn outage_timeout(mut self, timeout: Duration) -> Self {
-        self.held.outage_timeout = timeout;
+        self.held.outage_timeout = Some(timeout);
         self
     }
 
@@ -183,11 +183,28 @@ impl ClientBuilder {
         self
     }
 
-    /// Makes an acquire or renewal count only once this many replicas have it, so that a lock survives
-    /// a failover. Locks then fail while replicas are down. The
-    /// default is 0.
+    /// Makes an acquire or renewal fail unless this many replicas have it, so locks fail while replicas
+    /// are down. Zero never waits for a replica.
+    ///
+    /// Few need this. By default each waits for the replicas that are keeping up, and goes on without
+    /// the others.
     pub fn replica_acks(mut self, replicas: u32) -> Self {
-        self.servers.replica_acks = replicas;
+        self.servers.replica_acks = Some(replicas);
+        self
+    }
+
+    /// Says that the server has `appendonly yes` and `appendfsync always`, and so loses nothing when it
+    /// restarts. By default new locks wait for one lease after a restart. If the server does lose data,
+    /// this can let a second holder in.
+    pub fn trust_persistence(mut self) -> Self {
+        self.servers.is_durable = true;
+        self
+    }
+
+    /// Takes locks even on a server whose `maxmemory-policy` can evict any key, such as `allkeys-lru`.
+    /// Each eviction of a lock can then let a second holder in. By default locking there is *unsupported*.
+    pub fn accept_eviction(mut self) -> Self {
+        self.servers.accepts_eviction = true;
         self
     }
 
@@ -309,7 +326,20 @@ impl ClientBuilder {
             ),
             Source::Url(url) => {
                 let endpoint = Endpoint::parse(&url)?;
-                let servers = Servers::new(endpoint, self.servers, timeout, &reporter)?;
+                let of_marker = Arc::clone(&prefix);
+                let marker = Some(Marker {
+                    script: &scripts::MARKER,
+                    key: Arc::new(move |slot| keys::marker(&of_marker, slot)),
+                });
+                let servers = Servers::new(
+                    endpoint,
+                    net::Settings {
+                        marker,
+                        ..self.servers
+                    },
+                    timeout,
+                    &reporter,
+                )?;
                 let identity = servers.identity.clone();
                 let store = RedisStore::new(servers, Arc::clone(&prefix), self.poll_every)?;
                 if !self.lazy {

@@ -177,6 +177,7 @@ impl Client {
             long_waits: Arc::clone(&self.0.long_waits),
             name,
             terms: Terms::default(),
+            has_own_lease: false,
             interop: self.0.interop,
             reentrant: true,
             cancel: None,

@@ -44,6 +44,17 @@ pub fn unverified(client: &Client) -> Option<&'static str> {
     redis(client).ok()?.0.servers().unverified
 }
 
+/// The lease of a lock that sets none, as far as is known now.
+pub fn usual_lease(client: &Client) -> Duration {
+    client.0.engine.core.store.usual_time()
+}
+
+/// Fails if the server of this name holds new locks back, or is unfit to take them.
+pub fn admission(client: &Client, name: &str) -> Result<()> {
+    let (store, deadline) = redis(client)?;
+    (store.servers()).ensure_admitted(client.name(name).key(), usual_lease(client), deadline)
+}
+
 /// A server that holds locks.
 pub struct Primary {
     /// Its address.

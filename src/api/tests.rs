@@ -25,7 +25,9 @@ impl Store for AsStore {
     }
 
     fn renew(&self, it: &Renew<'_>) -> Result<bool> {
-        (self.0).renew(&backend::Renew::new(it.claim, it.ttl, it.deadline))
+        Ok((self.0)
+            .renew(&backend::Renew::new(it.claim, it.ttl, it.deadline))?
+            .is_held())
     }
 
     fn release(&self, it: &Release<'_>) -> Result<bool> {

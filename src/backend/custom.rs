@@ -6,7 +6,7 @@
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::{Duration, Instant};
 
-use super::{Acquire, Acquired, Backend, Grant, Release, Renew};
+use super::{Acquire, Acquired, Backend, Grant, Release, Renew, Renewal};
 use crate::store::{self, Store};
 use crate::wire::Claim;
 use crate::{Error, Holder, Mode, Result};
@@ -35,8 +35,8 @@ impl<S: Store> Backend for Custom<S> {
         })
     }
 
-    fn renew(&self, request: &Renew<'_>) -> Result<bool> {
-        shield("renew", || self.0.renew(&renewal(request)))
+    fn renew(&self, request: &Renew<'_>) -> Result<Renewal> {
+        shield("renew", || self.0.renew(&renewal(request))).map(Renewal::of)
     }
 
     fn release(&self, request: &Release<'_>) -> Result<bool> {
@@ -44,9 +44,12 @@ impl<S: Store> Backend for Custom<S> {
         shield("release", || self.0.release(&theirs))
     }
 
-    fn renew_batch(&self, requests: &[Renew<'_>]) -> Vec<Result<bool>> {
+    fn renew_batch(&self, requests: &[Renew<'_>]) -> Vec<Result<Renewal>> {
         let theirs = Vec::from_iter(requests.iter().map(renewal));
-        shield("renew_batch", || Ok(self.0.renew_batch(&theirs))).unwrap_or_else(|error| {
+        let read = |results: Vec<Result<bool>>| {
+            results.into_iter().map(|it| it.map(Renewal::of)).collect()
+        };
+        shield("renew_batch", || Ok(read(self.0.renew_batch(&theirs)))).unwrap_or_else(|error| {
             match requests {
                 [_] => vec![Err(error)],
                 // The panic may be about one claim, which must not cost the others their leases.

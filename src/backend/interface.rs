@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use super::board::Board;
 use super::ledger::Ledger;
-use super::request::{Acquire, Acquired, Release, Renew};
+use super::request::{Acquire, Acquired, Release, Renew, Renewal};
 use super::waiter::Waiter;
 use crate::store::unsupported;
 use crate::wire::Claim;
@@ -21,10 +21,10 @@ pub(crate) type OnAnswer = Box<dyn FnOnce(Result<bool>) + Send>;
 pub(crate) trait Backend: Send + Sync + 'static {
     fn acquire(&self, request: &Acquire<'_>) -> Result<Acquired>;
 
-    fn renew(&self, request: &Renew<'_>) -> Result<bool>;
+    fn renew(&self, request: &Renew<'_>) -> Result<Renewal>;
 
     /// Renews claims of one lane for the renewal thread, with one result for each, in order.
-    fn renew_batch(&self, requests: &[Renew<'_>]) -> Vec<Result<bool>> {
+    fn renew_batch(&self, requests: &[Renew<'_>]) -> Vec<Result<Renewal>> {
         requests.iter().map(|request| self.renew(request)).collect()
     }
 
@@ -69,6 +69,14 @@ pub(crate) trait Backend: Send + Sync + 'static {
         1
     }
 
+    /// A lease, or a time to wait in an outage, that outlasts a failover. Zero if there are none.
+    fn outlasting_failover(&self) -> Duration {
+        Duration::ZERO
+    }
+
+    /// Wakes `waker` whenever held keys may have been lost, so that they are renewed at once.
+    fn on_change(&self, _waker: Waker) {}
+
     /// A waiter of the back end's own kind, or `None` if calling `acquire` again and again will do.
     fn waiter(self: Arc<Self>) -> Option<Box<dyn Waiter>> {
         None
@@ -96,6 +104,11 @@ pub(crate) trait Backend: Send + Sync + 'static {
 }
 
 impl dyn Backend {
+    /// The lease and the `outage_timeout` of a user who has set none.
+    pub(crate) fn usual_time(&self) -> Duration {
+        self.outlasting_failover().max(Duration::from_secs(30))
+    }
+
     /// The claim's lane, found without running user code.
     pub(crate) fn lane_of(&self, claim: &Claim) -> u64 {
         claim.lane.unwrap_or_else(|| self.lane(claim.key()))

@@ -11,4 +11,6 @@ mod request;
 pub(crate) mod waiter;
 
 pub(crate) use interface::{Backend, OnAnswer};
-pub(crate) use request::{Acquire, Acquired, Caller, GRACE, Grant, Parking, Release, Renew};
+pub(crate) use request::{
+    Acquire, Acquired, Caller, GRACE, Grant, Parking, Release, Renew, Renewal, Title,
+};

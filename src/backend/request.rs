@@ -4,6 +4,7 @@ use std::fmt;
 use std::task::Waker;
 use std::time::{Duration, Instant};
 
+use crate::Mode;
 use crate::rt::clock::Moment;
 use crate::wire::Claim;
 
@@ -106,6 +107,38 @@ impl Grant {
     }
 }
 
+/// What a holder needs to reclaim its key from a server that has lost it.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Title {
+    /// The grant's own token, and the greatest that its turns have used.
+    pub(crate) token: u64,
+    pub(crate) last_token: u64,
+    /// A writer may have become a reader.
+    pub(crate) mode: Mode,
+    /// When the last request that found the key was sent.
+    pub(crate) confirmed: Moment,
+    /// The key must last until then, which is after the holder's deadline.
+    pub(crate) until: Moment,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Renewal {
+    Held,
+    /// The server had lost the key, and has it again.
+    Reclaimed,
+    Lost,
+}
+
+impl Renewal {
+    pub(crate) fn of(is_held: bool) -> Self {
+        if is_held { Self::Held } else { Self::Lost }
+    }
+
+    pub(crate) fn is_held(self) -> bool {
+        self != Self::Lost
+    }
+}
+
 /// A request to make a claim last at least `ttl` from now. Zero only asks whether it is still there.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Renew<'a> {
@@ -114,6 +147,8 @@ pub(crate) struct Renew<'a> {
     pub(crate) deadline: Instant,
     /// The grant has passed to another thread, so the stored stamp is out of date.
     pub(crate) restamp: bool,
+    /// `None` if a missing key is not to be reclaimed.
+    pub(crate) title: Option<Title>,
 }
 
 impl<'a> Renew<'a> {
@@ -123,6 +158,7 @@ impl<'a> Renew<'a> {
             ttl,
             deadline,
             restamp: false,
+            title: None,
         }
     }
 }
@@ -137,6 +173,8 @@ pub(crate) struct Release<'a> {
     pub(crate) last_token: Option<u64>,
     /// An acquire for this claim may still be on its way, and must be refused when it lands.
     pub(crate) in_doubt: bool,
+    /// Set while the holder's deadline is ahead. A key that the server has lost is then no loss.
+    pub(crate) title: Option<Title>,
 }
 
 impl<'a> Release<'a> {
@@ -147,6 +185,7 @@ impl<'a> Release<'a> {
             deadline,
             last_token: None,
             in_doubt: false,
+            title: None,
         }
     }
 

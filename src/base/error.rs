@@ -3,6 +3,7 @@
 use std::error::Error as StdError;
 use std::fmt;
 use std::sync::Arc;
+use std::time::Instant;
 
 use super::Name;
 
@@ -66,6 +67,8 @@ struct Details {
     source: Option<Arc<dyn StdError + Send + Sync>>,
     once_failure: Option<OnceFailure>,
     in_doubt: bool,
+    /// When new grants may begin, if that is what it is about.
+    held_back: Option<Instant>,
 }
 
 impl Error {
@@ -86,6 +89,7 @@ impl Error {
             source: None,
             once_failure: None,
             in_doubt: true,
+            held_back: None,
         }))
     }
 
@@ -185,6 +189,15 @@ impl Error {
     pub(crate) fn in_doubt(mut self, in_doubt: bool) -> Self {
         self.0.in_doubt = in_doubt;
         self
+    }
+
+    pub(crate) fn held_back_until(mut self, end: Instant) -> Self {
+        self.0.held_back = Some(end);
+        self
+    }
+
+    pub(crate) fn held_back(&self) -> Option<Instant> {
+        self.0.held_back
     }
 
     pub(crate) fn is_in_doubt(&self) -> bool {

@@ -24,6 +24,12 @@ pub enum EventKind {
     /// This client's thread was the latest to join a deadlock, which [`Event::cycle`] describes. The
     /// duration is how long it had waited.
     Deadlock,
+    /// A server lost a held lock, and its holder has written it back. The duration is how long it had
+    /// been held.
+    Reclaimed,
+    /// A call found new locks held back, as a server may have lost some. The duration is how much longer
+    /// that lasts.
+    HeldBack,
 }
 
 /// Something that happened to a lock. See [`ClientBuilder::observer`](crate::ClientBuilder::observer).
@@ -82,6 +88,10 @@ pub struct Stats {
     pub lost: u64,
     /// Deadlocks that one of this client's threads was the latest to join.
     pub deadlocks: u64,
+    /// Locks written back to a server that had lost them.
+    pub reclaimed: u64,
+    /// Calls that found new locks held back.
+    pub held_back: u64,
     /// Events and log lines dropped because the observer or logger fell 10,000 behind.
     pub reports_dropped: u64,
 }

@@ -12,7 +12,8 @@ use crate::rt::report::Reporter;
 #[derive(Clone)]
 pub(crate) struct Settings {
     pub(crate) request_timeout: Duration,
-    pub(crate) outage_timeout: Duration,
+    /// `None` is the back end's usual time.
+    pub(crate) outage_timeout: Option<Duration>,
     pub(crate) turn: Duration,
     /// How a drop releases.
     pub(crate) on_drop: Parting,
@@ -40,6 +41,10 @@ impl Core {
             reporter,
             activity,
         }
+    }
+
+    pub(crate) fn outage_timeout(&self) -> Duration {
+        (self.settings.outage_timeout).unwrap_or_else(|| self.store.usual_time())
     }
 
     /// The deadline of a request that is sent now.

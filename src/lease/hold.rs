@@ -179,7 +179,10 @@ impl Hold {
     fn renew_now(&self, ttl: Duration) -> Result<()> {
         let (core, tenure) = (self.engine.usable()?, &self.view.tenure);
         let sent = Moment::now();
-        let renew = Renew::new(&tenure.claim, ttl, core.request_deadline());
+        let renew = Renew {
+            title: tenure.title(),
+            ..Renew::new(&tenure.claim, ttl, core.request_deadline())
+        };
         tenure.expect(&renew);
         let about = |error: Error| error.about(tenure.claim.name.as_str());
         tenure.heed(core, sent, ttl, core.store.renew(&renew).map_err(about)?);
@@ -268,12 +271,15 @@ impl Hold {
         if tenure.granted.elapsed() < tenure.terms.min_hold || !tenure.is_live() {
             return Ok(());
         }
-        (core.store.downgrade(&tenure.claim, core.request_deadline())).inspect_err(|error| {
-            let name = tenure.claim.name.as_str();
-            core.reporter.warn(format_args!(
-                "lock {name:?}: other readers must wait for this one: {error}"
-            ));
-        })
+        let downgraded = core.store.downgrade(&tenure.claim, core.request_deadline());
+        downgraded
+            .map(|()| tenure.note_downgrade())
+            .inspect_err(|error| {
+                let name = tenure.claim.name.as_str();
+                core.reporter.warn(format_args!(
+                    "lock {name:?}: other readers must wait for this one: {error}"
+                ));
+            })
     }
 }
 

@@ -12,8 +12,8 @@ use super::exit;
 use super::lanes::Lanes;
 use super::trouble::{Trouble, Troubles};
 use super::unanswered::{self, Unanswered};
-use crate::backend::Release;
 use crate::backend::{Backend, OnAnswer};
+use crate::backend::{Release, Title};
 use crate::rt::backoff::Backoff;
 use crate::rt::clock::Moment;
 use crate::rt::report::Reporter;
@@ -27,6 +27,7 @@ pub(crate) struct Pending {
     pub(super) keep_until: Option<Moment>,
     pub(super) last_token: Option<u64>,
     pub(super) in_doubt: bool,
+    pub(super) title: Option<Title>,
     /// A try that is sent before then, and finds the key gone, shows that the lock was lost. For a later
     /// try the key may have expired, or been freed by a try that failed.
     pub(super) expected_until: Option<Moment>,
@@ -44,6 +45,9 @@ impl Pending {
         Release {
             last_token: self.last_token,
             in_doubt: self.in_doubt,
+            title: self
+                .title
+                .filter(|_| self.expected_until > Some(Moment::now())),
             ..Release::new(&self.claim, keep, deadline)
         }
     }
@@ -122,6 +126,7 @@ impl Releaser {
             keep_until: None,
             last_token: None,
             in_doubt: true,
+            title: None,
             expected_until: None,
             pointless_after: Moment::now() + ttl + self.request_timeout,
         }

@@ -34,6 +34,8 @@ pub(super) enum Message {
     Reschedule(Arc<Name>),
     /// From the watcher: the key may have been removed.
     Verify(TenureId),
+    /// From the back end: a server may have lost keys.
+    VerifyAll,
     /// From a worker.
     Attempted(Outcomes),
     Evict {
@@ -61,6 +63,10 @@ impl Mailbox {
         let (routine, routine_inbox) = crossbeam_channel::unbounded();
         let (urgent, urgent_inbox) = crossbeam_channel::unbounded();
         let mailbox = Self { routine, urgent };
+        let changes = mailbox.clone();
+        core.store.on_change(wakers::calling(move || {
+            changes.send_now(Message::VerifyAll)
+        }));
         let alarms = mailbox.clone();
         let watches = KeyWatches::new(move |id| {
             let alarms = alarms.clone();
@@ -133,6 +139,7 @@ fn run(
                 Message::Dropped(id) => timetable.forget(id),
                 Message::Reschedule(name) => timetable.reschedule(&name),
                 Message::Verify(id) => timetable.verify(id),
+                Message::VerifyAll => timetable.verify_all(),
                 Message::Attempted(outcomes) => timetable.attempted(outcomes),
                 Message::Evict {
                     name,

@@ -11,17 +11,17 @@ use parking_lot::Mutex;
 
 use super::activity::Active;
 use super::core::Core;
-use super::deadline::Deadline;
+use super::deadline::{Deadline, ttl_for};
 use super::ending::{Ending, Parting};
 use super::release::Pending;
 use super::signal::Signal;
 use super::terms::Terms;
-use crate::backend::{Grant, Renew};
+use crate::backend::{Grant, Renew, Renewal, Title};
 use crate::base::event::EventKind;
 use crate::rt::clock::{Moment, trusted};
 use crate::wire::Claim;
 use crate::wire::stamp::Owner;
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, ErrorKind, Mode, Result};
 
 /// A provisional grant or a stale stamp is renewed after this long, so a short hold costs no request.
 const CONFIRM_AFTER: Duration = Duration::from_millis(100);
@@ -58,6 +58,10 @@ pub(crate) struct Tenure {
 struct State {
     /// When the last successful request for the full lease was sent. `None` while provisional.
     confirmed: Option<Moment>,
+    /// When the last request that found the key was sent.
+    found: Moment,
+    /// The claim's mode, until a writer becomes a reader.
+    mode: Mode,
     /// The latest that the store could expire the key, whatever became of any request.
     latest_expiry: Moment,
     /// Whether the tenure may pass to another thread.
@@ -82,7 +86,7 @@ impl Tenure {
         place: Option<Box<dyn LocalPlace>>,
     ) -> Self {
         static SERIAL: AtomicU64 = AtomicU64::new(0);
-        let granted = Moment::now();
+        let (granted, mode) = (Moment::now(), claim.mode);
         Self {
             id: (claim.name.digest(), SERIAL.fetch_add(1, Relaxed)),
             claim,
@@ -93,6 +97,8 @@ impl Tenure {
             in_doubt: grant.in_doubt,
             state: Mutex::new(State {
                 confirmed: grant.provisional.is_none().then_some(sent),
+                found: sent,
+                mode,
                 latest_expiry: granted + terms.first_ttl(),
                 takes_turns: grant.token_is_clock && place.is_some() && terms.is_open_ended(),
                 last_token: grant.token,
@@ -210,6 +216,27 @@ impl Tenure {
         }
     }
 
+    /// What it takes to reclaim the key. `None` once the deadline has passed, as the lock may then be
+    /// someone else's (invariant 1).
+    pub(super) fn title(&self) -> Option<Title> {
+        let (left, state) = (self.deadline()?.left(), self.state.lock());
+        Some(Title {
+            token: self.first_token,
+            last_token: state.last_token,
+            mode: state.mode,
+            confirmed: state.found,
+            until: (Moment::now() + ttl_for(left)).max(self.granted + self.terms.min_hold),
+        })
+    }
+
+    pub(super) fn was_found_since(&self, moment: Moment) -> bool {
+        self.state.lock().found >= moment
+    }
+
+    pub(super) fn note_downgrade(&self) {
+        self.state.lock().mode = Mode::Read;
+    }
+
     /// Notes a renewal before it is sent, as it may lengthen the key's life even if it fails.
     pub(super) fn expect(&self, renew: &Renew<'_>) {
         let mut state = self.state.lock();
@@ -218,16 +245,27 @@ impl Tenure {
     }
 
     /// Acts on the store's answer to a renewal for `ttl`, and says whether the tenure goes on.
-    pub(super) fn heed(&self, core: &Core, sent: Moment, ttl: Duration, is_ours: bool) -> bool {
-        if !is_ours {
-            self.lose(core, Ending::Removed);
-            return false;
+    pub(super) fn heed(&self, core: &Core, sent: Moment, ttl: Duration, answer: Renewal) -> bool {
+        match answer {
+            Renewal::Held => {}
+            Renewal::Reclaimed => core.reporter.event(
+                EventKind::Reclaimed,
+                &self.claim.name,
+                self.granted.elapsed(),
+            ),
+            Renewal::Lost => {
+                self.lose(core, Ending::Removed);
+                return false;
+            }
         }
+        let mut state = self.state.lock();
+        state.found = state.found.max(sent);
+        drop(state);
         let until = sent + trusted(ttl);
         let limit = self.terms.max_hold.map_or(until, |max| self.granted + max);
         let in_time = self.deadline.extend_to(until.min(limit)).is_some();
         if !in_time {
-            self.undo_late_renewal(core);
+            self.undo_late_renewal(core, answer);
         }
         in_time
     }
@@ -240,11 +278,16 @@ impl Tenure {
     }
 
     /// The store renewed a key that its holder has given up on, and nobody would free it otherwise.
-    fn undo_late_renewal(&self, core: &Core) {
+    fn undo_late_renewal(&self, core: &Core, answer: Renewal) {
         self.lose(core, Ending::Expired);
-        // After any other ending the key is meant to stay, or has been deleted. A renewal cannot
+        // After any other ending the key is meant to stay, or has been deleted. Only a reclaim can
         // revive it, and a second release could overtake the first, which would look like a loss.
-        if let Some(ending @ (Ending::Expired | Ending::Removed | Ending::Kept)) = self.ending() {
+        let needs_release = |ending: &Ending| match ending {
+            Ending::Expired | Ending::Removed | Ending::Kept => true,
+            Ending::Released | Ending::Unused => answer == Renewal::Reclaimed,
+            _ => false,
+        };
+        if let Some(ending) = self.ending().filter(needs_release) {
             core.releaser.release_later(self.release_for(ending));
         }
     }
@@ -319,8 +362,9 @@ impl Tenure {
     }
 
     fn release_for(&self, ending: Ending) -> Pending {
-        let state = self.state.lock();
+        let (title, state) = (self.title(), self.state.lock());
         Pending {
+            title,
             claim: self.claim.clone(),
             keep_until: Some(self.granted + self.terms.min_hold)
                 .filter(|until| ending != Ending::Unused && *until > Moment::now()),

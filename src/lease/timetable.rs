@@ -24,6 +24,8 @@ const WANTED_SPACING: Duration = Duration::from_millis(4);
 pub(super) struct Timetable {
     core: Arc<Core>,
     epoch: Moment,
+    /// When a server last may have lost keys.
+    changed: Option<Moment>,
     tracked: BTreeMap<TenureId, Tracked>,
     timers: BTreeSet<(Moment, TenureId)>,
     /// The tenures that a local thread has wanted since their last renewal.
@@ -54,6 +56,7 @@ impl Timetable {
     pub(super) fn new(core: Arc<Core>, watches: KeyWatches) -> Self {
         Self {
             epoch: Moment::now(),
+            changed: None,
             tracked: BTreeMap::new(),
             timers: BTreeSet::new(),
             wanted: HashSet::new(),
@@ -68,7 +71,10 @@ impl Timetable {
         // Most short holds have ended by the time that the thread hears of them.
         if tenure.ending().is_none() {
             self.watches.expect(&tenure);
-            let next = self.routine(&tenure);
+            let next = match self.changed {
+                Some(changed) if !tenure.was_found_since(changed) => Next::RenewAt(changed),
+                _ => self.routine(&tenure),
+            };
             self.plan(tenure, next);
         }
     }
@@ -91,6 +97,14 @@ impl Timetable {
             };
             self.plan(tenure, next);
         }
+    }
+
+    /// Renews every tenure now, which reclaims those that a server has lost.
+    pub(super) fn verify_all(&mut self) {
+        self.changed = Some(Moment::now());
+        Vec::from_iter(self.tracked.keys().copied())
+            .into_iter()
+            .for_each(|id| self.verify(id));
     }
 
     pub(super) fn reschedule(&mut self, name: &Name) {

@@ -1,4 +1,4 @@
-//! Sending one server's renewals. Each is renewed, lost, or unknown.
+//! Sending one server's renewals. Each is held, reclaimed, lost, or unknown.
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
@@ -81,6 +81,7 @@ fn send(core: &Core, tenures: &[&Arc<Tenure>]) -> Vec<Result<()>> {
         .map(|(tenure, claim)| {
             let renew = Renew {
                 restamp: matches!(claim, Cow::Owned(_)),
+                title: tenure.title(),
                 ..Renew::new(claim, tenure.renewal_ttl(sent), deadline)
             };
             tenure.expect(&renew);
@@ -91,8 +92,8 @@ fn send(core: &Core, tenures: &[&Arc<Tenure>]) -> Vec<Result<()>> {
     let mut answers = core.store.renew_batch(&requests).into_iter();
     let apply = |(tenure, request): (&&Arc<Tenure>, &Renew<'_>)| {
         let missing = || Err(Error::unavailable("the store returned too few results"));
-        let is_ours = answers.next().unwrap_or_else(missing)?;
-        if tenure.heed(core, sent, request.ttl, is_ours) {
+        let answer = answers.next().unwrap_or_else(missing)?;
+        if tenure.heed(core, sent, request.ttl, answer) {
             tenure.confirm(sent, request);
         }
         Ok(())

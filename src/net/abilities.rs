@@ -32,10 +32,11 @@ pub(crate) enum Ability {
     ClusterSlots,
     SentinelEpoch,
     Tracking,
+    Wait,
 }
 
 impl Ability {
-    const ALL: [Self; 7] = [
+    const ALL: [Self; 8] = [
         Self::Info,
         Self::Blocking,
         Self::Listing,
@@ -43,6 +44,7 @@ impl Ability {
         Self::ClusterSlots,
         Self::SentinelEpoch,
         Self::Tracking,
+        Self::Wait,
     ];
 
     pub(crate) fn command(self) -> &'static str {
@@ -54,6 +56,7 @@ impl Ability {
             Self::ClusterSlots => "CLUSTER SLOTS",
             Self::SentinelEpoch => "SENTINEL MASTER",
             Self::Tracking => "CLIENT TRACKING",
+            Self::Wait => "WAIT",
         }
     }
 
@@ -69,7 +72,10 @@ impl Ability {
     /// What doing without it costs.
     pub(crate) fn cost(self) -> &'static str {
         match self {
-            Self::Info => "the eviction policy goes unchecked",
+            Self::Info => {
+                "a restart, a failover, a step of the clock or eviction can let a second holder in"
+            }
+            Self::Wait => "a failover of a busy primary holds new locks back for a lease",
             Self::Blocking => "waiters will poll, which is slower and less fair",
             Self::Listing => "locks cannot be listed",
             Self::Role => "a primary that was demoted is noticed only when it refuses a write",

@@ -11,7 +11,8 @@ use std::time::{Duration, Instant};
 use redis::{Cmd, Value};
 
 use super::inbox::Inbox;
-use super::request::{Receipt, Reply, ReplySize};
+use super::receipt::Receipt;
+use super::request::ReplySize;
 use super::socket::{Socket, Timed};
 use crate::Error;
 
@@ -81,7 +82,7 @@ impl Connection {
         while !self.owed.is_empty() {
             let value = self.with_stream(deadline, |stream, inbox| inbox.next(stream))?;
             if let Some(receipt) = self.owed.pop_front() {
-                receipt.settle(Ok(Reply::new(value)));
+                receipt.settle(Ok(value));
             }
         }
         Ok(())

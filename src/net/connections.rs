@@ -13,6 +13,8 @@ use super::dial::Dial;
 use super::failure;
 use super::handshake::Peer;
 use super::pool::{Link, Pool, PooledLink, Pools};
+use super::request::{Request, Script};
+use crate::rt::report::Reporter;
 use crate::{Error, Result};
 
 /// A connection that has rested for less than this is used without a look at it.
@@ -24,6 +26,13 @@ const TURN_POLL: Duration = Duration::from_millis(2);
 /// A call that had less time than this can time out on a healthy connection.
 pub(super) const FAIR_TIME: Duration = Duration::from_millis(100);
 
+/// The script that reads and writes a marker, and the marker's key in a given slot.
+#[derive(Clone)]
+pub(crate) struct Marker {
+    pub(crate) script: &'static Script,
+    pub(crate) key: Arc<dyn Fn(usize) -> String + Send + Sync>,
+}
+
 /// What all of a client's servers have in common.
 pub(super) struct Pooling {
     pub(super) pools: Pools,
@@ -34,7 +43,10 @@ pub(super) struct Pooling {
     /// [`FAIR_TIME`], or less if no request gets that long.
     pub(super) fair_time: Duration,
     /// The client's `replica_acks`.
-    pub(super) replica_acks: u32,
+    pub(super) replica_acks: Option<u32>,
+    pub(super) accepts_eviction: bool,
+    pub(super) marker: Option<Marker>,
+    pub(super) reporter: Arc<Reporter>,
 }
 
 /// A connection's past, which decides what its failure says about the server.
@@ -121,6 +133,24 @@ impl Connections {
             passed.push(std::mem::replace(&mut link, next));
         }
         Ok(link)
+    }
+
+    /// Whether some pooled connection is open, as far as can be seen without sending anything.
+    pub(super) fn is_connected(&self) -> bool {
+        let mut passed = Vec::new();
+        while let Some(mut link) = self.commands.get().and_then(Pool::try_get) {
+            link.connection = self.take_open(&mut link).map(|(connection, _)| connection);
+            if link.connection.is_some() {
+                return true;
+            }
+            passed.push(link);
+        }
+        Arc::strong_count(&self.open) > 1
+    }
+
+    /// False for an acquire that must be held back.
+    pub(super) fn admits(&self, request: &Request) -> bool {
+        (request.lease).is_none_or(|lease| self.peer.admits(lease, self.pooling.accepts_eviction))
     }
 
     pub(super) fn is_open(&self, link: &Link) -> bool {

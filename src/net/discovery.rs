@@ -23,11 +23,25 @@ const SECOND_OPINION: Duration = Duration::from_millis(100);
 
 pub(super) enum Layout {
     One(Address),
+    Watched(Opinion),
     Cluster {
         ranges: Vec<(RangeInclusive<usize>, Address)>,
         /// Replicas too: they are who is left to ask when a primary dies.
         nodes: Vec<Address>,
+        /// `cluster-node-timeout`, if it was asked for and told.
+        node_timeout: Option<Duration>,
     },
+}
+
+/// What one sentinel says. All but the primary may be left out.
+#[derive(Clone)]
+pub(super) struct Opinion {
+    pub(super) primary: Address,
+    /// That of its configuration.
+    epoch: Option<u64>,
+    pub(super) replicas: Option<u32>,
+    pub(super) down_after: Option<Duration>,
+    is_failing_over: bool,
 }
 
 /// Asks every server at once, each on its own thread, so that a frozen one delays nothing. If no thread
@@ -79,17 +93,17 @@ pub(super) fn ask_sentinels(
     let first = first_success(&answers)?;
     let closing = Instant::now() + SECOND_OPINION;
     let mut heard = vec![first.clone()];
-    let primary = loop {
+    let opinion = loop {
         heard.extend(iter::from_fn(|| channels::receive(&answers, closing).ok()).flatten());
-        let votes = |address: &Address| heard.iter().filter(|it| it.1 == *address).count();
-        let newest = (heard.iter().rev()).max_by_key(|(epoch, address)| (*epoch, votes(address)));
-        let (epoch, primary) = newest.unwrap_or(&first);
+        let votes = |address: &Address| heard.iter().filter(|it| it.primary == *address).count();
+        let newest = (heard.iter().rev()).max_by_key(|it| (it.epoch, votes(&it.primary)));
+        let newest @ Opinion { epoch, primary, .. } = newest.unwrap_or(&first);
         // A sentinel that missed a failover names the old primary. So unless its epoch shows that it
         // has not, it takes a majority.
         let mut followed = followed.lock();
         if *epoch >= *followed || votes(primary) >= majority {
             *followed = Some(epoch.unwrap_or(0));
-            break primary.clone();
+            break newest.clone();
         }
         drop(followed);
         let late = answers.iter().flatten().next();
@@ -97,15 +111,68 @@ pub(super) fn ask_sentinels(
             Error::unavailable("only sentinels that may have old news have answered")
         })?);
     };
-    Ok(Layout::One(primary))
+    Ok(Layout::Watched(opinion))
 }
 
-/// The epoch of the sentinel's configuration, if it tells that, and the primary.
-fn ask_sentinel(
-    sentinel: &Server,
+/// Whether most sentinels name this primary, and none that answers soon is replacing it.
+pub(super) fn sentinels_confirm(
+    sentinels: Vec<Arc<Server>>,
     master: &str,
+    primary: &Address,
     deadline: Instant,
-) -> Result<(Option<u64>, Address)> {
+) -> bool {
+    let (master, mut missing) = (master.to_owned(), sentinels.len() / 2 + 1);
+    let answers = ask_each(sentinels, move |it| ask_sentinel(it, &master, deadline));
+    let (mut until, mut heard) = (deadline, Vec::new());
+    while let Ok(answer) = channels::receive(&answers, until) {
+        if answer.as_ref().is_ok_and(|it| it.primary == *primary) && missing > 0 {
+            missing -= 1;
+            until = if missing == 0 {
+                deadline.min(Instant::now() + SECOND_OPINION)
+            } else {
+                until
+            };
+        }
+        heard.extend(answer);
+    }
+    let newest = heard
+        .iter()
+        .max_by_key(|it| (it.epoch, it.primary == *primary));
+    missing == 0
+        && newest.is_some_and(|it| it.primary == *primary)
+        && !heard.iter().any(|it| it.is_failing_over)
+}
+
+/// Whether the primary and those of the `others` that count it as one are a majority of the primaries.
+pub(super) fn cluster_confirms(
+    others: Vec<Arc<Server>>,
+    primary: &Address,
+    deadline: Instant,
+) -> bool {
+    let (needed, primary) = (others.len().div_ceil(2), primary.clone());
+    let answers = ask_each(others, move |node| {
+        let reply = node.attempt(Ability::ClusterSlots, cmd("CLUSTER").arg("SLOTS"), deadline)?;
+        // A node that may not tell still shows that this client is on the larger side.
+        Ok(
+            match reply
+                .ok()
+                .and_then(|it| parse_slots(&node.address, &it, None))
+            {
+                Some(Layout::Cluster { ranges, .. }) => ranges.iter().any(|(_, it)| *it == primary),
+                _ => true,
+            },
+        )
+    });
+    let answers = iter::from_fn(|| channels::receive(&answers, deadline).ok());
+    answers
+        .flatten()
+        .filter(|agrees| *agrees)
+        .take(needed)
+        .count()
+        == needed
+}
+
+fn ask_sentinel(sentinel: &Server, master: &str, deadline: Instant) -> Result<Opinion> {
     let command = |what| cmd("SENTINEL").arg(what).arg(master).take();
     let primary = || match sentinel.ask(command("GET-MASTER-ADDR-BY-NAME"), deadline)? {
         Value::Nil => Err(Error::invalid(format!(
@@ -123,12 +190,21 @@ fn ask_sentinel(
     }
     // The epoch is read first, so the address is never older than the epoch that vouches for it.
     let state = sentinel.attempt(Ability::SentinelEpoch, &command("MASTER"), deadline)?;
-    let epoch = state.ok().and_then(|state| {
-        let state = from_redis_value_ref::<HashMap<String, String>>(&state).ok()?;
-        state.get("config-epoch")?.parse().ok()
-    });
+    let state: HashMap<String, String> = state
+        .ok()
+        .and_then(|it| from_redis_value_ref(&it).ok())
+        .unwrap_or_default();
+    let number = |field| state.get(field)?.parse::<u64>().ok();
     let (host, port) = primary()?;
-    Ok((epoch, Address::tcp(&host, port)))
+    Ok(Opinion {
+        primary: Address::tcp(&host, port),
+        epoch: number("config-epoch"),
+        replicas: number("num-slaves").map(|count| count as u32),
+        down_after: number("down-after-milliseconds").map(Duration::from_millis),
+        is_failing_over: state
+            .get("flags")
+            .is_some_and(|it| it.contains("failover_in_progress")),
+    })
 }
 
 /// The layout according to the first node to answer. Out-of-date news is corrected by MOVED.
@@ -166,11 +242,24 @@ pub(super) fn ask_nodes(
                 node.address
             )));
         }
-        parse_slots(&node.address, &reply).ok_or_else(|| unexpected(&reply))
+        let node_timeout = (!known_cluster)
+            .then(|| ask_node_timeout(node, deadline))
+            .flatten();
+        parse_slots(&node.address, &reply, node_timeout).ok_or_else(|| unexpected(&reply))
     }))
 }
 
-fn parse_slots(asked: &Address, reply: &Value) -> Option<Layout> {
+/// Most hosted services refuse CONFIG.
+fn ask_node_timeout(node: &Server, deadline: Instant) -> Option<Duration> {
+    let reply = node.ask(
+        cmd("CONFIG").arg(("GET", "cluster-node-timeout")).take(),
+        deadline,
+    );
+    let (_, millis): (String, u64) = from_redis_value_ref(&reply.ok()?).ok()?;
+    Some(Duration::from_millis(millis))
+}
+
+fn parse_slots(asked: &Address, reply: &Value, node_timeout: Option<Duration>) -> Option<Layout> {
     let (mut ranges, mut nodes) = (Vec::new(), Vec::new());
     for range in reply.as_sequence()? {
         let [first, last, members @ ..] = range.as_sequence()? else {
@@ -191,5 +280,9 @@ fn parse_slots(asked: &Address, reply: &Value) -> Option<Layout> {
         ranges.push((slot(first)?..=slot(last)?, address(members.first()?)?));
         nodes.extend(members.iter().filter_map(address));
     }
-    Some(Layout::Cluster { ranges, nodes })
+    Some(Layout::Cluster {
+        ranges,
+        nodes,
+        node_timeout,
+    })
 }

@@ -1,5 +1,6 @@
 //! Sending one pipeline on a link, and again on a new connection if the first was dead.
 
+use std::borrow::Cow;
 use std::io;
 use std::time::Instant;
 
@@ -8,10 +9,13 @@ use redis::Value;
 use super::connection::Connection;
 use super::connections::{Age, Connections};
 use super::failure::{self, is_error};
-use super::pipeline::{Answers, Pipeline, Wait};
+use super::pipeline::{Answers, Pipeline};
 use super::pool::Link;
-use super::request::{Replies, Reply, Request, Via};
-use crate::{Error, ErrorKind, Result};
+use super::reply::{Replies, Reply};
+use super::request::{Request, Via};
+use super::witness::Witness;
+use crate::Result;
+use crate::rt::clock::Moment;
 
 /// Gives a reply for each request, error replies included.
 pub(super) fn exchange(
@@ -30,20 +34,41 @@ pub(super) fn exchange(
         // A short lease leaves no time to find a second dead connection, so any timeout counts.
         let had_time =
             via == Via::Reserved || deadline - Instant::now() >= server.pooling.fair_time;
-        let wait = wait_for(server, pipeline.requests, (deadline - Instant::now()) / 2);
-        let error = match pipeline.converse(&mut connection, wait) {
+        let all = pipeline.requests;
+        let withheld = Vec::from_iter((0..all.len()).filter(|index| !server.admits(all[*index])));
+        let mut admitted = Cow::Borrowed(all);
+        for index in withheld.iter().rev() {
+            admitted.to_mut().remove(*index);
+        }
+        if admitted.is_empty() {
+            server.put_back(link, connection);
+            return Ok(distribute(
+                server,
+                (all, &withheld),
+                Default::default(),
+                None,
+                in_doubt,
+            ));
+        }
+        let (sent, requests) = (Moment::now(), &*admitted);
+        let witness = Witness::before(server, requests, (deadline - Instant::now()) / 2);
+        let wait = witness.as_ref().and_then(|it| it.wait);
+        let error = match (Pipeline {
+            requests,
+            ..pipeline
+        })
+        .converse(&mut connection, wait)
+        {
             Ok(Answers::Whole(replies, acknowledged)) => {
                 if !keep_if_useful(server, link, (connection, age), &replies) {
-                    let shortfall = (wait.zip(acknowledged))
-                        .and_then(|(wait, reply)| vouch(server, wait, reply).err());
-                    let reply = |(request, value): (&&Request, Value)| Reply {
-                        shortfall: shortfall
-                            .clone()
-                            .filter(|_| request.awaits_replicas(&value)),
-                        value,
+                    let answers = (replies, acknowledged);
+                    return Ok(distribute(
+                        server,
+                        (all, &withheld),
+                        answers,
+                        witness,
                         in_doubt,
-                    };
-                    return Ok(pipeline.requests.iter().zip(replies).map(reply).collect());
+                    ));
                 }
                 in_doubt |= !are_all_errors(&replies);
                 continue;
@@ -63,6 +88,9 @@ pub(super) fn exchange(
         // A connection can be dead with no sign of it until it is used.
         let error = failure::broken(&server.address, error);
         connection.fail(&error);
+        witness
+            .filter(|_| !timed_out)
+            .inspect(|it| it.broke(sent, &error));
         if age == Age::New && !timed_out {
             health.pace.turned_away(&error);
         } else if age == Age::New && had_time {
@@ -75,32 +103,33 @@ pub(super) fn exchange(
     }
 }
 
-/// The WAIT that must end a pipeline of these requests, if any.
-pub(super) fn wait_for(
+/// Gives each request its reply, and a withheld one the word that it was.
+pub(super) fn distribute(
     server: &Connections,
-    requests: &[&Request],
-    patience: std::time::Duration,
-) -> Option<Wait> {
-    let replicas = server.pooling.replica_acks;
-    (replicas > 0 && requests.iter().any(|it| it.is_replicated))
-        .then_some(Wait { replicas, patience })
-}
-
-/// Reads the reply to a WAIT, and fails if the writes before it do not count.
-pub(super) fn vouch(server: &Connections, wait: Wait, reply: Value) -> Result<()> {
-    // The write just before it worked, so the server is in no trouble that would pass.
-    let name_wait = |error: Error| match failure::unexplained(&error) {
-        Some(_) => error.within(ErrorKind::Unsupported, "replica_acks needs WAIT"),
-        None => error,
+    (requests, withheld): (&[&Request], &[usize]),
+    (values, acknowledged): (Vec<Value>, Option<Value>),
+    mut witness: Option<Witness>,
+    in_doubt: bool,
+) -> Replies {
+    let shortfall =
+        (witness.as_mut().zip(acknowledged)).and_then(|(it, reply)| it.count(server, reply).err());
+    let mut values = values.into_iter();
+    let reply = |(index, request): (usize, &&Request)| {
+        let is_withheld = withheld.contains(&index);
+        let value = (!is_withheld)
+            .then(|| values.next())
+            .flatten()
+            .unwrap_or_default();
+        let has_written = request.awaits_replicas(&value);
+        Reply {
+            shortfall: has_written.then(|| shortfall.clone()).flatten(),
+            witness: has_written.then(|| witness.clone()).flatten(),
+            value,
+            in_doubt,
+            is_withheld,
+        }
     };
-    match server.accept(reply).map_err(name_wait)? {
-        Value::Int(count) if count >= wait.replicas.into() => Ok(()),
-        Value::Int(count) => Err(Error::unavailable(format!(
-            "{count} of the {} required replicas of {} acknowledged in time",
-            wait.replicas, server.address
-        ))),
-        other => Err(failure::unexpected(&other)),
-    }
+    requests.iter().enumerate().map(reply).collect()
 }
 
 fn are_all_errors(replies: &[Value]) -> bool {

@@ -3,18 +3,25 @@
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
+use parking_lot::RwLock;
 use redis::{Cmd, InfoDict, ServerError, Value, cmd};
 
 use super::abilities::{Abilities, Ability};
 use super::address::{Address, AddressMap};
 use super::connection::Connection;
+use super::continuity::clock::Step;
+use super::continuity::facts::Facts;
+use super::continuity::gate::Admission;
+use super::continuity::history::{History, Known};
+use super::continuity::life::Life;
 use super::credentials::CredentialSource;
 use super::failure;
 use super::health::Health;
 use super::socket::Socket;
 use crate::base::error::{printable, shorten};
+use crate::rt::clock::Moment;
 use crate::rt::report::Reporter;
 use crate::{Error, ErrorKind, Result};
 
@@ -38,7 +45,7 @@ pub(super) struct Dialer {
     #[cfg(feature = "tls")]
     pub(super) tls: Option<super::tls::TlsClient>,
     pub(super) reporter: Arc<Reporter>,
-    pub(super) warned_of_eviction: AtomicBool,
+    pub(super) history: Arc<History>,
 }
 
 /// One server, and what its connections have learnt about it.
@@ -49,6 +56,7 @@ pub(super) struct Peer {
     pub(super) health: Health,
     /// Unset until a reply to INFO has been read.
     pub(super) says_it_is_a_cluster: OnceLock<bool>,
+    known: RwLock<Known>,
     was_primary: AtomicBool,
 }
 
@@ -60,8 +68,59 @@ impl Peer {
             abilities: Abilities::new(address, &dialer.reporter),
             health: Health::default(),
             says_it_is_a_cluster: OnceLock::new(),
+            known: RwLock::default(),
             was_primary: AtomicBool::new(false),
         })
+    }
+
+    pub(super) fn known(&self) -> Known {
+        self.known.read().clone()
+    }
+
+    pub(super) fn life(&self) -> Option<Arc<Life>> {
+        self.known().life()
+    }
+
+    /// Whether a grant of this lease may be sent now. Ask only once a connection has been taken, as
+    /// opening one is what shows a restart.
+    pub(super) fn admits(&self, lease: Duration, accepts_eviction: bool) -> bool {
+        match &*self.known.read() {
+            Known::Primary(life) => {
+                life.admission(lease) == Admission::Open
+                    && (accepts_eviction || life.unsafe_policy().is_none())
+            }
+            Known::Nothing | Known::Unreadable => true,
+            Known::Replica => false,
+        }
+    }
+
+    /// Takes in the reply to an INFO that was `sent` then.
+    pub(super) fn observe(&self, info: &InfoDict, sent: Moment) {
+        let news =
+            (self.dialer.history).observe(&self.address, &self.known, Facts::read(info, sent));
+        if news.is_some() {
+            // An older connection may still lead to the old primary.
+            self.health.distrust_all_connections();
+        }
+        self.announce(news);
+    }
+
+    pub(super) fn note_step(&self, life: &Arc<Life>, step: Step) {
+        self.announce((self.dialer.history).step(&self.address, &self.known, life, step));
+    }
+
+    pub(super) fn note_unreadable(&self) {
+        *self.known.write() = Known::Unreadable;
+    }
+
+    fn announce(&self, news: Option<&str>) {
+        if let Some(news) = news {
+            let message = format_args!(
+                "{} {news}, so holders will reclaim any locks that it lacks",
+                self.address
+            );
+            self.dialer.reporter.warn(message);
+        }
     }
 
     /// This can outlast `deadline`, in a name look-up or the user's credentials callback.
@@ -185,26 +244,30 @@ impl Peer {
 
     fn examine(&self, connection: &mut Connection, deadline: Instant) -> Result<()> {
         let (address, reconnect) = (&self.address, || self.connect(deadline));
-        let mut attempt = |ability: Ability, section: Option<&str>| {
-            let command = cmd(ability.command()).arg(section).take();
+        let mut attempt = |ability: Ability| {
+            let command = cmd(ability.command());
             (self.abilities).attempt(ability, &[&command], connection, &reconnect, deadline)
         };
-        // The first connection reads all of INFO. Later ones only make sure of a lone server's role.
-        let is_cluster = self.says_it_is_a_cluster.get();
-        let has_own_check = is_cluster == Some(&true) || self.dialer.role == Role::Primary;
-        if (is_cluster.is_none() || !has_own_check)
-            && let Ok(info) = attempt(Ability::Info, is_cluster.map(|_| "replication"))?
-            && let Ok(info) = redis::from_redis_value_ref(&info)
-        {
-            if is_cluster.is_none() {
-                self.read_info(&info)?;
-            }
-            self.refuse_replica(&info)?;
+        // No connection outlives its server's process, so this notices a restart before any request is sent.
+        let sent = Moment::now();
+        let info = attempt(Ability::Info)?
+            .ok()
+            .and_then(|it| redis::from_redis_value_ref(&it).ok());
+        if let Some(info) = &info {
+            self.read_mode(info)?;
+            self.observe(info, sent);
+            self.refuse_replica(info)?;
+        } else {
+            self.note_unreadable();
         }
-        if self.dialer.role == Role::Primary
-            && let Ok(Value::Array(role)) = attempt(Ability::Role, None)?
-            && role.first() != Some(&Value::BulkString(b"master".into()))
-        {
+        let is_demoted = match info.and_then(|info| info.get::<String>("role")) {
+            _ if self.dialer.role != Role::Primary => false,
+            Some(role) => role != "master",
+            None => {
+                matches!(attempt(Ability::Role)?, Ok(Value::Array(role)) if role.first() != Some(&Value::BulkString(b"master".into())))
+            }
+        };
+        if is_demoted {
             return Err(Error::unavailable(format!(
                 "{address} is not a primary now"
             )));
@@ -241,7 +304,7 @@ impl Peer {
         )))
     }
 
-    fn read_info(&self, info: &InfoDict) -> Result<()> {
+    fn read_mode(&self, info: &InfoDict) -> Result<()> {
         let address = &self.address;
         let field = |name| info.get::<String>(name).unwrap_or_default();
         if field("redis_mode") == "sentinel" || field("server_mode") == "sentinel" {
@@ -251,16 +314,6 @@ impl Peer {
         }
         if self.dialer.role == Role::Shard && field("cluster_enabled") == "1" {
             return Err(failure::cluster_node());
-        }
-        let policy = field("maxmemory_policy");
-        if !matches!(policy.as_str(), "" | "noeviction")
-            && field("maxmemory") != "0"
-            && !self.dialer.warned_of_eviction.swap(true, Relaxed)
-        {
-            self.dialer.reporter.warn(format_args!(
-                "{address} has the eviction policy {policy:?}, which can remove held locks; \
-                 set maxmemory-policy to noeviction"
-            ));
         }
         let _ = self
             .says_it_is_a_cluster

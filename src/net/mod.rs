@@ -5,9 +5,11 @@
 
 mod abilities;
 mod address;
+mod admission;
 mod combiner;
 mod connection;
 mod connections;
+mod continuity;
 pub(crate) mod credentials;
 mod dial;
 mod discovery;
@@ -16,12 +18,16 @@ mod failure;
 mod handshake;
 mod health;
 mod inbox;
+mod monitor;
 mod pace;
 mod parked;
 mod pipeline;
 pub(crate) mod placement;
 mod pool;
 mod posted;
+mod receipt;
+mod recovery;
+mod reply;
 mod request;
 mod reserved;
 mod router;
@@ -32,6 +38,7 @@ mod socket;
 pub(crate) mod tls;
 mod url;
 mod watcher;
+mod witness;
 
 use std::sync::Arc;
 use std::thread;
@@ -39,22 +46,26 @@ use std::time::{Duration, Instant};
 
 use redis::{RedisError, Value};
 
+use self::continuity::gate::SETTLE;
 use self::failure::is_error;
 use self::pipeline::Pipeline;
-use self::request::Receipt;
+use self::receipt::Receipt;
 use self::router::Router;
 use crate::rt::report::Reporter;
 use crate::{Error, Result};
 
 pub(crate) use abilities::Ability;
+pub(crate) use connections::Marker;
 pub(crate) use discovery::ask_each;
 pub(crate) use failure::{unexpected, unexplained};
 pub(crate) use parked::{Parked, Seat};
-pub(crate) use request::{Reply, ReplySize, Request, Script, Via};
+pub(crate) use reply::Reply;
+pub(crate) use request::{ReplySize, Request, Script, Via};
 pub(crate) use server::Server;
 pub(crate) use settings::Settings;
 pub(crate) use url::Endpoint;
 pub(crate) use watcher::{Judge, Look, SeatRank, Verdict, Watch};
+pub(crate) use witness::Witness;
 
 /// The pause before asking a cluster again after TRYAGAIN, CLUSTERDOWN or a circle of redirects.
 const CLUSTER_PAUSE: Duration = Duration::from_millis(20);
@@ -85,7 +96,13 @@ impl Servers {
     pub(crate) fn connect(&self, deadline: Instant) -> Result<()> {
         let primaries = self.primaries(deadline)?;
         let count = primaries.len();
-        let greetings = ask_each(primaries, move |server| server.connections.greet(deadline));
+        let router = Arc::clone(&self.router);
+        let greetings = ask_each(primaries, move |server| {
+            server.connections.greet(deadline)?;
+            // This waits out a new server's settle. Any other hindrance is for an acquire to report.
+            let _ = admission::admit(&router, server, Duration::ZERO, deadline + SETTLE);
+            Ok(())
+        });
         let mut failures: Vec<Error> = greetings.iter().filter_map(Result::err).collect();
         failures.sort_by_key(Error::is_unavailable);
         match failures.first() {
@@ -190,19 +207,30 @@ impl Servers {
                     .map_err(|error| error.in_doubt(in_doubt))?,
             };
             let request = fallback.as_ref().unwrap_or(request);
-            let (requests, mut shortfall) = ([request], None);
+            let requests = [request];
             let pipeline = Pipeline {
                 is_asking,
                 ..Pipeline::new(Via::Pool, &requests, deadline)
             };
-            let reply = server.submit(&pipeline).map(|mut replies| {
-                let reply = replies.remove(0);
-                (in_doubt, shortfall) = (in_doubt || reply.in_doubt, reply.shortfall);
-                reply.value
-            });
+            let mut reply = server.submit(&pipeline).map(|mut it| it.remove(0));
+            in_doubt |= reply.as_ref().is_ok_and(|it| it.in_doubt);
+            if let Some(lease) =
+                (request.lease).filter(|_| reply.as_ref().is_ok_and(|it| it.is_withheld))
+            {
+                match self.await_admission(key, &server, lease, deadline) {
+                    Ok(()) => {
+                        asked = is_asking.then_some(server);
+                        continue;
+                    }
+                    Err(error) if error.held_back().is_some() => {
+                        return Err(error.in_doubt(in_doubt));
+                    }
+                    Err(error) => reply = Err(error.in_doubt(false)),
+                }
+            }
 
             let mut is_changing = false;
-            if let Ok(reply) = &reply {
+            if let Ok(Reply { value: reply, .. }) = &reply {
                 if let Some(redirect) = self.redirect(key, &server, reply)? {
                     redirects += 1;
                     if redirects % PROMPT_REDIRECTS != 0 {
@@ -222,14 +250,14 @@ impl Servers {
                 is_changing |= is_error(reply, "TRYAGAIN") || is_error(reply, "CLUSTERDOWN");
             }
 
-            let error = match reply.and_then(|reply| server.accept(reply)) {
-                Ok(value) => {
-                    return Ok(Reply {
-                        value,
-                        in_doubt,
-                        shortfall,
-                    });
-                }
+            let error = match reply.and_then(|it| {
+                Ok(Reply {
+                    value: server.accept(it.value)?,
+                    in_doubt,
+                    ..it
+                })
+            }) {
+                Ok(reply) => return Ok(self.vouch(&server, reply, deadline)),
                 Err(error) => error,
             };
             if error.is_unavailable() {
@@ -264,24 +292,7 @@ impl Servers {
         // The receipt keeps the server, and so its reader, until the reply is in.
         let its_own = Arc::clone(&server);
         let receipt = Receipt::new(move |reply| {
-            on_reply(reply.and_then(
-                |Reply {
-                     value,
-                     in_doubt,
-                     shortfall,
-                 }| {
-                    let doubted = |error: Error| {
-                        let in_doubt = in_doubt || error.is_in_doubt();
-                        error.in_doubt(in_doubt)
-                    };
-                    let value = its_own.accept(value).map_err(doubted)?;
-                    Ok(Reply {
-                        value,
-                        in_doubt,
-                        shortfall,
-                    })
-                },
-            ));
+            on_reply(reply.and_then(|it| its_own.accept(it)).map(Reply::new))
         });
         server.post(request, receipt);
     }
@@ -311,24 +322,36 @@ impl Servers {
         let requests: Vec<_> = batch.iter().map(|(_, request)| request).collect();
         let replies = server.submit(&Pipeline::new(via, &requests, deadline));
         let replies = replies.inspect_err(|_| self.router.failed(&server))?;
-        let results = batch.iter().zip(replies).map(|((key, request), reply)| {
-            let reply = reply.counted()?.value;
-            match self.redirect(key, &server, &reply)? {
-                Some(Redirect::Ask(target)) => {
-                    self.router.mark_leaving(key, server.id);
-                    if !follows_ask {
-                        return server.accept(reply);
+        // One failure to confirm the primary answers for the whole batch.
+        let mut doubt: Option<Error> = None;
+        let results = batch
+            .iter()
+            .zip(replies)
+            .map(|((key, request), mut reply)| {
+                reply.shortfall = reply
+                    .shortfall
+                    .or_else(|| reply.witness.as_ref().and(doubt.clone()));
+                let reply = self.vouch(&server, reply, deadline).counted();
+                let reply = reply
+                    .inspect_err(|error| doubt = Some(error.clone()))?
+                    .value;
+                match self.redirect(key, &server, &reply)? {
+                    Some(Redirect::Ask(target)) => {
+                        self.router.mark_leaving(key, server.id);
+                        if !follows_ask {
+                            return server.accept(reply);
+                        }
+                        let requests = [request];
+                        let pipeline = Pipeline {
+                            is_asking: true,
+                            ..Pipeline::new(via, &requests, deadline)
+                        };
+                        let reply = target.submit(&pipeline)?.remove(0);
+                        target.accept(self.vouch(&target, reply, deadline).counted()?.value)
                     }
-                    let requests = [request];
-                    let pipeline = Pipeline {
-                        is_asking: true,
-                        ..Pipeline::new(via, &requests, deadline)
-                    };
-                    target.accept(target.submit(&pipeline)?.remove(0).counted()?.value)
+                    _ => server.accept(reply).inspect_err(|_| self.router.doubt()),
                 }
-                _ => server.accept(reply).inspect_err(|_| self.router.doubt()),
-            }
-        });
+            });
         Ok(results.collect())
     }
 

@@ -8,21 +8,19 @@ use redis::Value;
 
 use super::abilities::Ability;
 use super::connection::Connection;
-use super::exchange::{vouch, wait_for};
 use super::failure;
-use super::pipeline::{Pipeline, Wait};
+use super::pipeline::Pipeline;
 use super::pool::PooledLink;
-use super::request::{Reply, Request, Via};
+use super::reply::Reply;
+use super::request::{Request, Via};
 use super::server::Server;
 use super::socket::Socket;
+use super::witness::{PROMPTLY, Witness};
 use crate::rt::clock::Moment;
 use crate::{Error, Result};
 
 /// A server that has kept a blocking command waiting for this long accepts it.
 const ACCEPTED_AFTER: Duration = Duration::from_secs(1);
-
-/// Whoever is woken has only a short grant, so the replicas get little time to vouch for it.
-const WAIT_PATIENCE: Duration = Duration::from_millis(100);
 
 /// One of a server's `max_waiting_connections`. On drop it goes to the longest waiter that has none.
 pub(crate) struct Seat {
@@ -57,13 +55,13 @@ pub(crate) struct Parked {
     seat: Seat,
     replies: Vec<Value>,
     expected: usize,
-    /// The WAIT that ends the pipeline, whose reply is the last.
-    wait: Option<Wait>,
+    /// If it has a WAIT, that one's reply is the last.
+    witness: Option<Witness>,
     pub(crate) sent: Moment,
 }
 
 impl Parked {
-    /// `None` if no connection could be opened, and so nothing was sent.
+    /// `None` if no connection could be opened or the server admits no grant, and so nothing was sent.
     pub(crate) fn begin(mut seat: Seat, requests: &[&Request], deadline: Instant) -> Option<Self> {
         // If this fails the link is not offered on, as the next waiter would only fail too.
         let (mut link, began) = (seat.link.take()?, Moment::now());
@@ -75,8 +73,15 @@ impl Parked {
                 }
             })
             .ok()?;
+        let server = &seat.server.connections;
+        if !requests.iter().all(|it| server.admits(it)) {
+            server.put_back(&mut link, connection);
+            return None;
+        }
+        // Whoever is woken has only a short grant, so the replicas get little time to vouch for it.
+        let witness = Witness::before(server, requests, PROMPTLY);
+        let wait = witness.as_ref().and_then(|it| it.wait);
         seat.link = Some(link);
-        let wait = wait_for(&seat.server.connections, requests, WAIT_PATIENCE);
         let (pipeline, sent) = (Pipeline::new(Via::Pool, requests, deadline), Moment::now());
         if pipeline.write(&mut connection, wait).is_err() {
             // Part of it may have gone out. The first read now fails, and says so.
@@ -87,13 +92,17 @@ impl Parked {
             connection,
             replies: Vec::new(),
             expected: requests.len() + wait.iter().len(),
-            wait,
+            witness,
             sent,
         })
     }
 
     pub(crate) fn socket(&self) -> Arc<Socket> {
         Arc::clone(self.connection.socket())
+    }
+
+    pub(crate) fn server(&self) -> Arc<Server> {
+        Arc::clone(&self.seat.server)
     }
 
     pub(crate) fn server_id(&self) -> u64 {
@@ -141,12 +150,13 @@ impl Parked {
         if let Some(link) = self.seat.link.as_mut().filter(|_| is_sound) {
             server.connections.put_back(link, self.connection);
         }
-        let acknowledged = self.wait.and_then(|wait| Some((wait, self.replies.pop()?)));
+        let waited = self.witness.as_mut().filter(|it| it.wait.is_some());
         let shortfall =
-            acknowledged.and_then(|(wait, it)| vouch(&server.connections, wait, it).err());
+            waited.and_then(|it| it.count(&server.connections, self.replies.pop()?).err());
         let reply = |value| {
             Ok(Reply {
                 shortfall: shortfall.clone(),
+                witness: self.witness.clone(),
                 ..Reply::new(server.accept(value)?)
             })
         };

@@ -8,7 +8,8 @@ use redis::{Value, cmd};
 
 use super::connection::Connection;
 use super::failure::is_error;
-use super::request::{Receipt, ReplySize, Request, Via};
+use super::receipt::Receipt;
+use super::request::{ReplySize, Request, Via};
 
 /// Most requests take fewer bytes than this.
 const USUAL_SIZE: usize = 640;

@@ -12,7 +12,8 @@ use super::connections::Connections;
 use super::failure;
 use super::pipeline::Pipeline;
 use super::pool::{Link, PooledLink};
-use super::request::{Receipt, Request, Via};
+use super::receipt::Receipt;
+use super::request::{Request, Via};
 use crate::Error;
 
 /// While requests are being posted, the reader looks this often instead of waking for each.

@@ -1,11 +1,8 @@
 //! A command or script call, and its reply.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use redis::{Arg, Cmd, Value};
-
-use crate::rt::threads;
-use crate::{Error, Result};
 
 /// A Lua script and its hash.
 pub(crate) struct Script {
@@ -59,6 +56,8 @@ pub(crate) struct Request<'a> {
     pub(super) expected: ReplySize,
     /// What it writes must reach the replicas before its reply counts.
     pub(super) is_replicated: bool,
+    /// For an acquire, the lease that its holder will have. It is sent only if the server admits that.
+    pub(super) lease: Option<Duration>,
 }
 
 impl<'a> Request<'a> {
@@ -69,6 +68,7 @@ impl<'a> Request<'a> {
             payload: None,
             expected: ReplySize::Small,
             is_replicated: false,
+            lease: None,
         }
     }
 
@@ -100,6 +100,11 @@ impl<'a> Request<'a> {
     pub(crate) fn replicated(mut self) -> Self {
         self.is_replicated = true;
         self
+    }
+
+    pub(crate) fn granting(mut self, lease: Duration) -> Self {
+        self.lease = Some(lease);
+        self.replicated()
     }
 
     /// Whether this reply counts only once the replicas have it. After a refusal, a 0, a nil or the
@@ -155,56 +160,5 @@ impl<'a> Request<'a> {
             }
         }
         with(command)
-    }
-}
-
-/// The answer to one request, which may be an error reply.
-pub(crate) struct Reply {
-    pub(crate) value: Value,
-    /// The request was sent again on a new connection. Its first copy may have run, or may yet.
-    pub(crate) in_doubt: bool,
-    /// Why what it wrote does not count, if the replicas have not vouched for it.
-    pub(crate) shortfall: Option<Error>,
-}
-
-pub(super) type Replies = Vec<Reply>;
-
-impl Reply {
-    pub(super) fn new(value: Value) -> Self {
-        Self {
-            value,
-            in_doubt: false,
-            shortfall: None,
-        }
-    }
-
-    /// The reply, unless it does not count.
-    pub(crate) fn counted(mut self) -> Result<Self> {
-        self.shortfall.take().map_or(Ok(self), Err)
-    }
-}
-
-/// Takes the outcome of a posted request, exactly once and on any thread. It must not block.
-pub(crate) struct Receipt(Option<Box<dyn FnOnce(Result<Reply>) + Send>>);
-
-impl Receipt {
-    pub(super) fn new(take: impl FnOnce(Result<Reply>) + Send + 'static) -> Self {
-        Self(Some(Box::new(take)))
-    }
-
-    pub(super) fn settle(mut self, outcome: Result<Reply>) {
-        self.give(|| outcome);
-    }
-
-    fn give(&mut self, outcome: impl FnOnce() -> Result<Reply>) {
-        if let Some(take) = self.0.take() {
-            threads::as_ours(|| take(outcome()));
-        }
-    }
-}
-
-impl Drop for Receipt {
-    fn drop(&mut self) {
-        self.give(|| Err(Error::unavailable("its connection failed before the reply")));
     }
 }

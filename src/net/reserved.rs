@@ -11,7 +11,7 @@ use super::exchange::exchange;
 use super::failure::is_error;
 use super::pipeline::Pipeline;
 use super::pool::{Link, PooledLink};
-use super::request::{Replies, Reply};
+use super::reply::{Replies, Reply};
 use crate::Result;
 
 /// A full server or a stuck credentials callback allows no new connection, and seldom recovers sooner.

@@ -10,6 +10,7 @@ use parking_lot::{Mutex, RwLock};
 
 use super::address::Address;
 use super::connections::Pooling;
+use super::continuity::history::History;
 use super::discovery::{self, Layout};
 use super::failure;
 use super::handshake::Dialer;
@@ -32,6 +33,19 @@ const MIGRATING_FOR: Duration = Duration::from_secs(60);
 
 /// How many cluster nodes one survey asks.
 const NODES_ASKED: usize = 5;
+
+/// How long Sentinel and Cluster wait before they replace a primary, unless they say otherwise.
+const SENTINEL_DOWN_AFTER: Duration = Duration::from_secs(30);
+const CLUSTER_NODE_TIMEOUT: Duration = Duration::from_secs(15);
+
+/// What the sentinels or the cluster have said of failovers.
+#[derive(Clone, Copy, Default)]
+struct Failovers {
+    /// How long a primary must be down before one begins. Zero if there are none.
+    after: Duration,
+    /// How many replicas the sentinels could choose from.
+    replicas: u32,
+}
 
 enum Routes {
     Unknown,
@@ -64,7 +78,9 @@ pub(super) struct Router {
     seeds: Vec<Arc<Server>>,
     dialer: Arc<Dialer>,
     pub(super) pooling: Arc<Pooling>,
+    pub(super) history: Arc<History>,
     routes: RwLock<Routes>,
+    failovers: RwLock<Failovers>,
     /// The data servers that have been heard of.
     known: Mutex<HashMap<Address, Arc<Server>>>,
     surveys: Mutex<Surveys>,
@@ -85,7 +101,14 @@ impl Router {
             Topology::Sharded => Routes::Shards(seeds.iter().map(named).collect()),
             Topology::Direct | Topology::Sentinel { .. } => Routes::Unknown,
         };
+        let after = match topology {
+            Topology::Sentinel { .. } => SENTINEL_DOWN_AFTER,
+            Topology::Direct if seeds.len() > 1 => CLUSTER_NODE_TIMEOUT,
+            Topology::Direct | Topology::Sharded => Duration::ZERO,
+        };
         let router = Arc::new(Self {
+            history: Arc::clone(&dialer.history),
+            failovers: RwLock::new(Failovers { after, replicas: 0 }),
             topology,
             seeds,
             dialer,
@@ -270,7 +293,22 @@ impl Router {
     fn adopt(&self, layout: Layout) {
         let (routes, current) = match layout {
             Layout::One(address) => (Routes::One(self.server(&address)), vec![address]),
-            Layout::Cluster { ranges, nodes } => {
+            Layout::Watched(opinion) => {
+                *self.failovers.write() = Failovers {
+                    after: opinion.down_after.unwrap_or(SENTINEL_DOWN_AFTER),
+                    replicas: opinion.replicas.unwrap_or(1),
+                };
+                (
+                    Routes::One(self.server(&opinion.primary)),
+                    vec![opinion.primary],
+                )
+            }
+            Layout::Cluster {
+                ranges,
+                nodes,
+                node_timeout,
+            } => {
+                self.note_cluster(node_timeout);
                 let mut slots = vec![None; SLOTS];
                 for (range, address) in ranges {
                     let server = self.server(&address);
@@ -288,6 +326,53 @@ impl Router {
         let current = current.collect();
         *self.known.lock() = current;
         *self.routes.write() = routes;
+    }
+
+    fn note_cluster(&self, node_timeout: Option<Duration>) {
+        let after = &mut self.failovers.write().after;
+        *after = node_timeout.unwrap_or(if after.is_zero() {
+            CLUSTER_NODE_TIMEOUT
+        } else {
+            *after
+        });
+    }
+
+    /// How long a primary must be down before it is replaced. Zero if nothing is known to replace it.
+    pub(super) fn failover_after(&self) -> Duration {
+        self.failovers.read().after
+    }
+
+    pub(super) fn listed_replicas(&self) -> u32 {
+        self.failovers.read().replicas
+    }
+
+    /// The first of a cluster node's slots, which has its marker. Zero for any other server.
+    pub(super) fn first_slot(&self, server: &Server) -> usize {
+        let Routes::Slots(slots) = &*self.routes.read() else {
+            return 0;
+        };
+        let is_its_own =
+            |it: &Option<Arc<Server>>| it.as_ref().is_some_and(|it| it.id == server.id);
+        slots.iter().position(is_its_own).unwrap_or(0)
+    }
+
+    /// Asks the sentinels or the cluster whether the server is still a primary. With a plain URL there
+    /// is nobody to ask.
+    pub(super) fn confirm(&self, server: &Server, deadline: Instant) -> Result<()> {
+        let (address, mut others) = (&server.address, self.known_primaries());
+        others.retain(|other| other.id != server.id);
+        let is_confirmed = match &self.topology {
+            Topology::Sentinel { master } => {
+                discovery::sentinels_confirm(self.seeds.clone(), master, address, deadline)
+            }
+            Topology::Direct => discovery::cluster_confirms(others, address, deadline),
+            Topology::Sharded => true,
+        };
+        is_confirmed.then_some(()).ok_or_else(|| {
+            Error::unavailable(format!(
+                "a replica of {address} is missing, and no majority confirms that it is still the primary"
+            ))
+        })
     }
 
     /// Records a MOVED. It also reveals a cluster to a client that may not run INFO.
@@ -309,6 +394,7 @@ impl Router {
             slots[slot(key)] = Some(Arc::clone(to));
         }
         drop(routes);
+        self.note_cluster(None);
         self.leaving.write().remove(&slot(key));
         self.doubt();
         Ok(())
@@ -358,7 +444,11 @@ mod tests {
                 vec![(0..=SLOTS - 1, owner.clone())],
                 vec![from.clone(), to.clone()],
             );
-            router.adopt(Layout::Cluster { ranges, nodes });
+            router.adopt(Layout::Cluster {
+                ranges,
+                nodes,
+                node_timeout: None,
+            });
         };
         let id = router.server(&from).id;
         router.mark_leaving("a", id);

@@ -6,6 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
 use crossbeam_channel::{Receiver, Sender};
+use parking_lot::Mutex;
 use redis::{Cmd, Value};
 
 use super::abilities::{Abilities, Ability};
@@ -15,7 +16,9 @@ use super::connections::{Connections, Pooling};
 use super::exchange::exchange;
 use super::handshake::{Dialer, Peer};
 use super::pipeline::Pipeline;
-use super::request::{Receipt, Replies, Reply, Request, Via};
+use super::receipt::Receipt;
+use super::reply::{Replies, Reply};
+use super::request::{Request, Via};
 use super::reserved::Reserved;
 use super::watcher::Watcher;
 use crate::Result;
@@ -31,6 +34,8 @@ pub(crate) struct Server {
     large: (Sender<()>, Receiver<()>),
     reserved: Reserved,
     pub(super) watcher: Arc<Watcher>,
+    /// Since when the monitor has been reading it, if it is.
+    pub(super) visited_since: Mutex<Option<Instant>>,
 }
 
 impl Server {
@@ -44,6 +49,7 @@ impl Server {
             large: crossbeam_channel::bounded(pooling.pool_size.max(2) as usize - 1),
             reserved: Reserved::new(&connections),
             watcher: Watcher::new(),
+            visited_since: Mutex::default(),
             connections,
         })
     }

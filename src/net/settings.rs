@@ -1,11 +1,11 @@
 //! What the builder says about connections, and the `Servers` made from it.
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use super::address::AddressMap;
-use super::connections::{FAIR_TIME, Pooling};
+use super::connections::{FAIR_TIME, Marker, Pooling};
+use super::continuity::history::History;
 use super::credentials::{CredentialSource, Credentials};
 use super::handshake::{Dialer, Role};
 use super::pool::Pools;
@@ -22,7 +22,11 @@ const MAX_CONNECTIONS: u32 = 4096;
 pub(crate) struct Settings {
     pub(crate) pool_size: u32,
     pub(crate) max_parked: u32,
-    pub(crate) replica_acks: u32,
+    pub(crate) replica_acks: Option<u32>,
+    pub(crate) accepts_eviction: bool,
+    /// The server loses nothing when it restarts.
+    pub(crate) is_durable: bool,
+    pub(crate) marker: Option<Marker>,
     pub(crate) credentials: Option<CredentialSource>,
     pub(crate) sentinel_credentials: Option<Credentials>,
     /// Each announced address, and where it is reached.
@@ -36,7 +40,10 @@ impl Default for Settings {
         Self {
             pool_size: 16,
             max_parked: 64,
-            replica_acks: 0,
+            replica_acks: None,
+            accepts_eviction: false,
+            is_durable: false,
+            marker: None,
             credentials: None,
             sentinel_credentials: None,
             addresses: Vec::new(),
@@ -85,6 +92,10 @@ impl Servers {
             let reachable = Some(addresses.reachable(node)).filter(|it| it != node);
             identity.extend(reachable.map(|it| format!(" {node} at {it}")));
         }
+        let history = History::new(
+            matches!(endpoint.topology, Topology::Sentinel { .. }),
+            settings.is_durable,
+        );
         let dialer = |role, credentials| {
             Arc::new(Dialer {
                 role,
@@ -94,7 +105,7 @@ impl Servers {
                 #[cfg(feature = "tls")]
                 tls: tls.clone(),
                 reporter: Arc::clone(reporter),
-                warned_of_eviction: AtomicBool::new(false),
+                history: Arc::clone(&history),
             })
         };
         let credentials =
@@ -121,13 +132,18 @@ impl Servers {
             pool_size: settings.pool_size,
             max_parked: settings.max_parked,
             replica_acks: settings.replica_acks,
+            accepts_eviction: settings.accepts_eviction,
+            marker: settings.marker,
+            reporter: Arc::clone(reporter),
             timeout,
             fair_time: FAIR_TIME.min(timeout / 2),
         });
         let seed = |address| Server::new(address, &seed_dialer, &pooling);
         let seeds = endpoint.nodes.into_iter().map(seed).collect();
+        let router = Router::new(endpoint.topology, seeds, data_dialer, pooling);
+        super::monitor::start(&router);
         Ok(Self {
-            router: Router::new(endpoint.topology, seeds, data_dialer, pooling),
+            router,
             reporter: Arc::clone(reporter),
             timeout,
             #[cfg(feature = "cli")]

@@ -15,8 +15,8 @@ use std::os::unix::net::UnixStream;
 /// Zero would mean no timeout at all.
 const SHORTEST_TIMEOUT: Duration = Duration::from_millis(1);
 
-/// Keeps a parked connection known to NATs and load balancers.
-const KEEPALIVE: Duration = Duration::from_secs(30);
+/// Shows soon that a server's machine has restarted, and keeps a parked connection known to NATs.
+const KEEPALIVE: Duration = Duration::from_secs(1);
 
 pub(crate) enum Socket {
     Tcp(TcpStream),
@@ -40,8 +40,11 @@ impl Socket {
                 }
                 let stream = outcome?;
                 stream.set_nodelay(true)?;
-                SockRef::from(&stream)
-                    .set_tcp_keepalive(&TcpKeepalive::new().with_time(KEEPALIVE))?;
+                SockRef::from(&stream).set_tcp_keepalive(
+                    &TcpKeepalive::new()
+                        .with_time(KEEPALIVE)
+                        .with_interval(KEEPALIVE),
+                )?;
                 Ok(Self::Tcp(stream))
             }
             #[cfg(unix)]

@@ -316,7 +316,7 @@ impl Once {
     /// cancellation nor a shutdown stops it.
     fn store(&self, guard: &Guard, record: &[u8]) -> Result<()> {
         let (never, timeout) = (Cancel::new(), self.timeout_for(record.len()));
-        let timeouts = (timeout, self.target.engine.core.settings.outage_timeout);
+        let timeouts = (timeout, self.target.engine.core.outage_timeout());
         let wait = Wait::new(Patience::Forever, timeouts, None, never);
         guard.view().stop_turns();
         // The store checks the owner, and the key may be ours even if the guard has given up.

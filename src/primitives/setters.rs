@@ -2,11 +2,11 @@
 
 macro_rules! lease_setter {
     () => {
-        /// Holds under a lease of this length, renewed at a third of it: 30 s by default, and from
-        /// 10 ms to a year. A longer one survives longer pauses and outages, and blocks others for
-        /// longer after a crash.
+        /// Holds under a lease of this length, renewed at a third of it. It can be from 10 ms to a
+        /// year. A longer one survives longer pauses and outages, and blocks others for longer after a
+        /// crash. The default is 30 s, or with Sentinel or Cluster enough to outlast a failover.
         pub fn lease(mut self, lease: std::time::Duration) -> Self {
-            (self.target.terms.lease, self.target.terms.renewed) = (lease, true);
+            self.target.set_lease(lease, true);
             self
         }
     };
@@ -60,7 +60,7 @@ macro_rules! holding_setters {
         /// Holds for this long at most, with no renewal. After that the lock is lost, whether or not
         /// the work is done.
         pub fn fixed_lease(mut self, lease: std::time::Duration) -> Self {
-            (self.target.terms.lease, self.target.terms.renewed) = (lease, false);
+            self.target.set_lease(lease, false);
             self
         }
 

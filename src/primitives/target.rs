@@ -54,7 +54,7 @@ impl Target {
     /// Renews a mutex that may be held in another process. False if the claim does not have it.
     pub(super) fn extend_claim(&self, id: ClaimId, ttl: Duration) -> Result<bool> {
         self.ask(Mode::Mutex, id, |store, claim, by| {
-            store.renew(&Renew::new(claim, ttl, by))
+            Ok(store.renew(&Renew::new(claim, ttl, by))?.is_held())
         })
     }
 

@@ -40,7 +40,7 @@ enum Report {
 pub(crate) struct Reporter {
     observer: Option<Observer>,
     queue: Sender<Report>,
-    counts: [AtomicU64; 6],
+    counts: [AtomicU64; 8],
     waiting: AtomicU64,
     dropped: AtomicU64,
 }
@@ -133,6 +133,8 @@ impl Reporter {
             renewals_failed: count(EventKind::RenewalFailed),
             lost: count(EventKind::Lost),
             deadlocks: count(EventKind::Deadlock),
+            reclaimed: count(EventKind::Reclaimed),
+            held_back: count(EventKind::HeldBack),
             reports_dropped: self.dropped.load(Relaxed),
         }
     }

@@ -42,6 +42,11 @@ pub(crate) fn shard_list(prefix: &str) -> String {
     [prefix, Name::RESERVED, "shards}:list"].concat()
 }
 
+/// The marker of the primary that has this slot.
+pub(crate) fn marker(prefix: &str, slot: usize) -> String {
+    format!("{prefix}{}{}}}:server", Name::RESERVED, TAGS[slot])
+}
+
 /// What TYPE says of a helper key that exists. `None` for any other key.
 pub(crate) fn type_of(prefix: &str, key: &[u8]) -> Option<&'static str> {
     let key = str::from_utf8(key).ok()?.strip_prefix(prefix)?;

@@ -7,12 +7,14 @@ use crate::net::Script;
 use crate::{Format, Mode};
 
 const COMMON: &str = include_str!("lua/common.lua");
+const RECLAIMING: &str = include_str!("lua/reclaiming.lua");
 const FORCE_ONCE: &str = include_str!("lua/force_once.lua");
 
 /// The scripts of one way of storing a lock.
 pub(crate) struct Scripts {
     pub(crate) acquire: Script,
     pub(crate) renew: Script,
+    pub(crate) reclaim: Script,
     pub(crate) release: Script,
     pub(crate) force: Script,
 }
@@ -31,6 +33,7 @@ static TIMESTAMP: LazyLock<Scripts> =
 static SHARED: LazyLock<Scripts> = LazyLock::new(|| Scripts {
     acquire: shared_script(include_str!("lua/shared/acquire.lua")),
     renew: shared_script(include_str!("lua/shared/renew.lua")),
+    reclaim: shared_script(&[RECLAIMING, include_str!("lua/shared/reclaim.lua")].concat()),
     release: shared_script(include_str!("lua/shared/release.lua")),
     force: shared_script(&[FORCE_ONCE, include_str!("lua/shared/force.lua")].concat()),
 });
@@ -63,6 +66,8 @@ pub(crate) static TYPES: LazyLock<Script> =
     LazyLock::new(|| Script::new(include_str!("lua/types.lua").into()));
 pub(crate) static SHARD_LIST: LazyLock<Script> =
     LazyLock::new(|| Script::new([COMMON, include_str!("lua/shard_list.lua")].concat()));
+pub(crate) static MARKER: LazyLock<Script> =
+    LazyLock::new(|| Script::new([COMMON, include_str!("lua/marker.lua")].concat()));
 pub(crate) static INSPECT: LazyLock<Script> =
     LazyLock::new(|| Script::new([COMMON, include_str!("lua/inspect.lua")].concat()));
 
@@ -79,6 +84,11 @@ fn mutex(format: &str, shortcuts: [&str; 2]) -> Scripts {
     Scripts {
         acquire: mutex_script(shortcuts[0], format, include_str!("lua/mutex/acquire.lua")),
         renew: mutex_script("", format, include_str!("lua/mutex/renew.lua")),
+        reclaim: mutex_script(
+            "",
+            format,
+            &[RECLAIMING, include_str!("lua/mutex/reclaim.lua")].concat(),
+        ),
         release: mutex_script(shortcuts[1], format, include_str!("lua/mutex/release.lua")),
         force: mutex_script(
             "",

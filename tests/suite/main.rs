@@ -8,6 +8,7 @@ mod calendars;
 mod cli;
 mod crowds;
 mod custom_stores;
+mod data_loss;
 mod deadlocks;
 mod elections;
 mod examples;

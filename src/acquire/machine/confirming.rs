@@ -53,7 +53,7 @@ impl Acquisition {
 
         let renewed = Moment::now();
         let renew = Renew::new(claim, terms.first_ttl(), self.wait.request_deadline());
-        let still_ours = self.target.engine.core.store.renew(&renew)?;
+        let still_ours = self.target.engine.core.store.renew(&renew)?.is_held();
         // If the key could have lapsed and come back, by a stray copy of our acquire or a waiter's
         // ticket, another holder may have come between, and our token would be stale.
         let could_come_back = grant.in_doubt || grant.provisional.is_some();

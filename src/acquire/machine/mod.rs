@@ -19,7 +19,7 @@ use super::outage::{Outage, Unconfirmed};
 use super::target::Target;
 use super::wait::{Interrupts, Wait};
 use crate::backend::asker::Asker;
-use crate::backend::waiter::{Answer, Listener, Waiter};
+use crate::backend::waiter::{Answer, CHECK_INTERVAL, Listener, Waiter};
 use crate::backend::{Acquire, Caller, Grant, Parking};
 use crate::base::event::EventKind;
 use crate::insight::{LONG, Nature};
@@ -121,7 +121,7 @@ impl Acquisition {
                 ..target.claim_by(owner, mode, ClaimId::NONE)
             },
             _active: target.engine.begin_activity(),
-            target: target.clone(),
+            target: target.resolved(),
             wait,
             waker,
             parking: Parking::Always,
@@ -388,6 +388,9 @@ impl Acquisition {
             self.set_outage(None);
             return Err(error);
         }
+        if let Some(end) = error.held_back() {
+            return self.hold_back(error, end);
+        }
         let since = (self.outage.as_ref()).map_or(failing_since, |it| it.since.min(failing_since));
         self.set_outage(Some(Outage {
             since,
@@ -398,6 +401,36 @@ impl Acquisition {
             return Err(error);
         }
         Ok(self.pause())
+    }
+
+    /// Waits while new grants are held back. That counts as an outage which begins only at its `end`,
+    /// so a call that gives up is *unavailable*, and none runs out of its `outage_timeout`.
+    fn hold_back(&mut self, error: Error, end: Instant) -> Result<Next> {
+        let now = Instant::now();
+        if self
+            .outage
+            .as_ref()
+            .is_none_or(|it| it.error.held_back().is_none())
+        {
+            (self.target.engine.core.reporter).event(
+                EventKind::HeldBack,
+                &self.target.name,
+                end - now,
+            );
+        }
+        self.set_outage(None);
+        self.set_outage(Some(Outage {
+            since: end,
+            last: now,
+            error: error.clone(),
+        }));
+        if self.wait.is_over() {
+            return Err(error);
+        }
+        Ok(Next::Sleep(
+            State::Pausing,
+            self.wait.wake_by(Some(end.min(now + CHECK_INTERVAL))),
+        ))
     }
 
     fn pause(&mut self) -> Next {

@@ -14,7 +14,7 @@ use parking_lot::{Mutex, MutexGuard};
 use self::slot::{Slot, Tenant, Waiting};
 use super::board::Board;
 use super::ledger::Ledger;
-use super::{Acquire, Acquired, Backend, Grant, Release, Renew};
+use super::{Acquire, Acquired, Backend, Grant, Release, Renew, Renewal};
 use crate::base::Name;
 use crate::rt::clock::Moment;
 use crate::wire::Claim;
@@ -166,16 +166,16 @@ impl Backend for MemoryStore {
         })
     }
 
-    fn renew(&self, request: &Renew<'_>) -> Result<bool> {
+    fn renew(&self, request: &Renew<'_>) -> Result<Renewal> {
         Ok(self.reach()?.update(request.claim.key(), |slot| {
             let Some(tenant) = slot.holders.get_mut(request.claim.id()) else {
-                return false;
+                return Renewal::Lost;
             };
             tenant.expiry = tenant.expiry.max(Instant::now() + request.ttl);
             if request.restamp {
                 tenant.stamp = request.claim.stamp();
             }
-            true
+            Renewal::Held
         }))
     }
 

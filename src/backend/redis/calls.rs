@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use redis::Value;
 use rustc_hash::FxBuildHasher;
 
-use crate::backend::{Grant, Release, Renew};
+use crate::backend::{Grant, Release, Renew, Renewal, Title};
 use crate::base::Name;
 use crate::net::{ReplySize, Request, Script, unexpected};
 use crate::wire::keys::HelperKeys;
@@ -151,7 +151,7 @@ pub(super) fn acquire(claim: &Claim, ttl: Duration, role: Role) -> Request<'stat
         Role::Poll => command.arg("poll"),
         Role::Overdue { back_within } => command.arg("overdue").arg(millis(back_within)),
     };
-    request.replicated()
+    request.granting(ttl)
 }
 
 /// It has no timeout, as timing out would lose the waiter's place. The private list comes first, so
@@ -172,8 +172,34 @@ pub(super) fn renew(renew: &Renew<'_>) -> Request<'static> {
     request.command.arg(millis(renew.ttl));
     if renew.restamp {
         request.command.arg(values::value(claim));
+    } else if renew.title.is_some_and(|title| title.mode != claim.mode) {
+        request.command.arg(1);
     }
     request.replicated()
+}
+
+/// Writes the key back for at least `ttl`. The server's life `began` then, in microseconds.
+pub(super) fn reclaim(claim: &Claim, title: &Title, ttl: Duration, began: u64) -> Request<'static> {
+    let claim = &Claim {
+        mode: title.mode,
+        ..claim.clone()
+    };
+    let mut request = begin(&scripts::for_claim(claim).reclaim, claim, Keys::All);
+    if claim.mode == Mode::Mutex {
+        request.command.arg(values::value(claim));
+    }
+    let ttl = millis(ttl.max(title.until.left())).max(1);
+    request
+        .command
+        .arg((ttl, title.token, title.last_token, began));
+    request.replicated()
+}
+
+pub(super) fn parse_renewal(reply: Value) -> Result<Renewal> {
+    match reply {
+        Value::Int(2) => Ok(Renewal::Reclaimed),
+        other => parse_flag(other).map(Renewal::of),
+    }
 }
 
 pub(super) fn release(release: &Release<'_>, keys: Keys) -> Request<'static> {

@@ -9,6 +9,7 @@ mod listing;
 mod looks;
 mod parked;
 mod pauses;
+mod reclaim;
 mod refusal;
 mod seatless;
 mod shard_list;
@@ -21,19 +22,20 @@ use std::time::{Duration, Instant};
 use crossbeam_channel::SendError;
 use redis::Value;
 
-use self::calls::{Keys, Role, parse_flag};
+use self::calls::{Keys, Role, parse_flag, parse_renewal};
+use self::reclaim::reclaim_lost;
 use self::shard_list::ShardList;
 use super::board::Board;
 use super::ledger::Ledger;
 use super::waiter::Waiter;
-use super::{Acquire, Acquired, Backend, GRACE, Grant, OnAnswer, Release, Renew};
+use super::{Acquire, Acquired, Backend, GRACE, Grant, OnAnswer, Release, Renew, Renewal, Title};
 use crate::base::Name;
-use crate::net::{Reply, Request, Servers, Via, unexpected};
+use crate::net::{Reply, Request, Servers, Via, Witness, unexpected};
 use crate::rt::clock::Moment;
 use crate::rt::threads;
 use crate::wire::Claim;
 use crate::wire::keys;
-use crate::{Holder, Mode, Result};
+use crate::{Error, Holder, Mode, Result};
 
 /// A server is five times as slow to pass a record through a script, so a longer one is read by GET.
 const LONGEST_SCRIPTED_RECORD: usize = 1 << 20;
@@ -70,9 +72,9 @@ impl RedisStore {
 
     /// Connects now, so that a wrong address, password or list of shards shows at once.
     pub(crate) fn connect(&self) -> Result<()> {
-        let deadline = Instant::now() + self.servers.timeout;
-        self.servers.connect(deadline)?;
-        self.shard_list.compare(deadline)
+        let deadline = || Instant::now() + self.servers.timeout;
+        self.servers.connect(deadline())?;
+        self.shard_list.compare(deadline())
     }
 
     #[cfg(feature = "cli")]
@@ -152,6 +154,9 @@ impl RedisStore {
                 let lease = role.grants(request.ttl);
                 (self.cover(request.claim, sent + lease, request.deadline))
                     .map_err(|error| error.in_doubt(true))?;
+                let grant = self
+                    .keep_rising(request, grant, (reply, sent))
+                    .map_err(|error| error.in_doubt(true))?;
                 Ok(calls::Reply::Granted(Grant {
                     sent: Some(sent),
                     provisional: role.is_provisional().then_some(lease),
@@ -162,6 +167,56 @@ impl RedisStore {
             }
             reply => reply.ok_or_else(|| self.clash(request.claim, request.deadline)),
         }
+    }
+
+    /// Gives the grant a greater token, if the server's clock has gone back (invariant 3).
+    fn keep_rising(
+        &self,
+        request: &Acquire<'_>,
+        grant: Grant,
+        (reply, sent): (&Reply, Moment),
+    ) -> Result<Grant> {
+        let judge = |it: &Witness| it.judge(grant.token, grant.token_is_clock.then_some(sent));
+        let Some(token) = reply.witness.as_ref().map_or(Ok(None), judge)? else {
+            return Ok(grant);
+        };
+        let title = Title {
+            token,
+            last_token: token,
+            mode: request.claim.mode,
+            confirmed: sent,
+            until: sent,
+        };
+        // A reclaim of a key that is still ours only raises the counter. A token has been granted in
+        // this slot, so it cannot bring a lapsed key back.
+        let raise = calls::reclaim(request.claim, &title, Duration::ZERO, 0);
+        match parse_renewal(
+            self.call(&request.claim.name, &raise, request.deadline)?
+                .value,
+        )? {
+            Renewal::Held => Ok(Grant {
+                token,
+                token_is_clock: false,
+                ..grant
+            }),
+            _ => Err(Error::unavailable(
+                "the lease ran out before the grant could be confirmed",
+            )),
+        }
+    }
+
+    /// Whether the claim's server is known to have changed since its holder last found the key there.
+    fn needs_reclaim(&self, release: &Release<'_>) -> bool {
+        (release.title).is_some_and(|it| {
+            self.servers
+                .has_changed_since(release.claim.key(), it.confirmed)
+        })
+    }
+
+    fn send_release(&self, release: &Release<'_>) -> Result<bool> {
+        let one_key = || Some(calls::release(release, Keys::One));
+        let request = calls::release(release, Keys::All);
+        had_key(self.call_or_else(&release.claim.name, &request, one_key, release.deadline)?)
     }
 
     /// Some servers keep a script from keys that it was not given, and so from waking the waiters
@@ -189,8 +244,15 @@ impl Backend for RedisStore {
     }
 
     fn post_release(self: Arc<Self>, release: &Release<'_>, on_answer: OnAnswer) {
+        let unsent =
+            || Err(Error::unavailable("its key may have to be reclaimed first").in_doubt(false));
+        if self.needs_reclaim(release) {
+            return on_answer(unsent());
+        }
         let (store, name) = (Arc::clone(&self), Arc::clone(&release.claim.name));
+        let has_title = release.title.is_some();
         let on_reply = move |reply: Result<Reply>| match reply {
+            Ok(reply) if has_title && reply.value == Value::Int(0) => on_answer(unsent()),
             // Waking them takes a request, which this thread must not wait for. If no thread can be
             // started, each finds its place at its next check.
             Ok(reply) if calls::has_unwoken(&reply.value) => {
@@ -218,6 +280,14 @@ impl Backend for RedisStore {
         ))
     }
 
+    fn outlasting_failover(&self) -> Duration {
+        self.servers.outlasting_failover()
+    }
+
+    fn on_change(&self, waker: Waker) {
+        self.servers.on_change(waker);
+    }
+
     fn timeouts_for(&self, bytes: usize) -> u32 {
         1 + (bytes / BYTES_PER_TIMEOUT) as u32
     }
@@ -239,16 +309,25 @@ impl Backend for RedisStore {
         Ok(Acquired::Busy)
     }
 
-    fn renew(&self, renew: &Renew<'_>) -> Result<bool> {
+    fn renew(&self, renew: &Renew<'_>) -> Result<Renewal> {
         self.cover(renew.claim, Moment::now() + renew.ttl, renew.deadline)?;
         let request = calls::renew(renew);
-        parse_flag(
+        let mut results = [parse_renewal(
             self.call(&renew.claim.name, &request, renew.deadline)?
                 .value,
-        )
+        )];
+        reclaim_lost(
+            &self.servers,
+            Via::Pool,
+            &[*renew],
+            &mut results,
+            renew.deadline,
+        );
+        let [result] = results;
+        result
     }
 
-    fn renew_batch(&self, renewals: &[Renew<'_>]) -> Vec<Result<bool>> {
+    fn renew_batch(&self, renewals: &[Renew<'_>]) -> Vec<Result<Renewal>> {
         let Some(first) = renewals.first() else {
             return Vec::new();
         };
@@ -264,22 +343,49 @@ impl Backend for RedisStore {
         let longest = renewals.iter().map(|renew| renew.ttl).max();
         let end = Moment::now() + longest.unwrap_or_default();
         match self.shard_list.around_renewal(end, first.deadline, send) {
-            Ok(replies) => replies
-                .into_iter()
-                .map(|reply| parse_flag(reply?))
-                .collect(),
+            Ok(replies) => {
+                let mut results = Vec::from_iter(replies.into_iter().map(|it| parse_renewal(it?)));
+                reclaim_lost(
+                    &self.servers,
+                    Via::Reserved,
+                    renewals,
+                    &mut results,
+                    first.deadline,
+                );
+                results
+            }
             Err(error) => vec![Err(error); renewals.len()],
         }
     }
 
     fn release(&self, release: &Release<'_>) -> Result<bool> {
-        let reply = self.call_or_else(
-            &release.claim.name,
-            &calls::release(release, Keys::All),
-            || Some(calls::release(release, Keys::One)),
-            release.deadline,
+        if !self.needs_reclaim(release) && self.send_release(release)? {
+            return Ok(true);
+        }
+        let (claim, deadline) = (release.claim, release.deadline);
+        let change = |title: Title| {
+            self.servers
+                .change_since(claim.key(), title.confirmed, Via::Pool, deadline)
+        };
+        let Some((title, change)) = release
+            .title
+            .zip(release.title.map(change).transpose()?.flatten())
+        else {
+            return Ok(false);
+        };
+        // Reclaiming first tells a key that the server lost from one that went to someone else. The
+        // tombstone then refuses any reclaim that is still on its way (invariant 6).
+        let reclaim = calls::reclaim(claim, &title, release.keep, change.began);
+        self.send(
+            &claim.name,
+            &reclaim,
+            || Some(calls::exists(&claim.name)),
+            deadline,
         )?;
-        had_key(reply)
+        self.send_release(&Release {
+            in_doubt: true,
+            ..*release
+        })
     }
 
     fn lane(&self, key: &str) -> u64 {

@@ -176,8 +176,10 @@ impl ParkedWaiter {
         deadline: Instant,
     ) -> [Option<net::Reply>; 2] {
         self.end_watch(state);
+        let server = self.parked.server();
         let mut replies = self.parked.finish().into_iter().map(Result::ok);
-        let (popped, mut acquired) = (replies.next().flatten(), replies.next().flatten());
+        let (popped, acquired) = (replies.next().flatten(), replies.next().flatten());
+        let mut acquired = acquired.map(|it| state.store.servers.vouch(&server, it, deadline));
         if let Some(reply) = &mut acquired {
             state
                 .store

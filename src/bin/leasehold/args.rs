@@ -132,9 +132,10 @@ pub struct Job {
     /// Give up after this long, such as 30s, 1m30s, 500ms or 2.5 [default: for ever]
     #[arg(short, long, value_name = "TIME", value_parser = time)]
     pub wait: Option<Duration>,
-    /// How long the lock outlasts a crash. It is renewed while the command runs
-    #[arg(long, value_name = "TIME", value_parser = time, default_value = "30s")]
-    pub lease: Duration,
+    /// How long the lock outlasts a crash. It is renewed while the command runs [default: 30s, or enough
+    /// for a failover]
+    #[arg(long, value_name = "TIME", value_parser = time)]
+    pub lease: Option<Duration>,
     /// Keep the lock taken this long, even if the command ends sooner
     #[arg(long, value_name = "TIME", value_parser = time, default_value = "0")]
     pub min_hold: Duration,

@@ -35,15 +35,15 @@ pub struct Connection {
     /// redisson or timestamp
     #[arg(long, env = "LEASEHOLD_FORMAT", default_value = "plain", global = true)]
     format: Format,
-    /// Count a lock only once this many replicas have it
-    #[arg(
-        long,
-        env = "LEASEHOLD_REPLICA_ACKS",
-        value_name = "N",
-        default_value_t = 0,
-        global = true
-    )]
-    replica_acks: u32,
+    /// Fail unless this many replicas have the lock. By default it waits for those that keep up
+    #[arg(long, env = "LEASEHOLD_REPLICA_ACKS", value_name = "N", global = true)]
+    replica_acks: Option<u32>,
+    /// The server has appendfsync always, so new locks need not wait after it restarts
+    #[arg(long, env = "LEASEHOLD_TRUST_PERSISTENCE", value_parser = BoolishValueParser::new(), global = true)]
+    trust_persistence: bool,
+    /// Take locks even if the server may evict any key, which can let a second holder in
+    #[arg(long, env = "LEASEHOLD_ACCEPT_EVICTION", value_parser = BoolishValueParser::new(), global = true)]
+    accept_eviction: bool,
     /// Connect to TO when a server announces FROM. Each is HOST or HOST:PORT; part pairs with commas
     #[arg(
         long,
@@ -113,7 +113,7 @@ pub struct Connection {
     #[arg(long, env = "LEASEHOLD_REQUEST_TIMEOUT", value_name = "TIME", value_parser = time)]
     #[arg(global = true, help_heading = TUNING)]
     request_timeout: Option<Duration>,
-    /// How long a wait goes on through an outage [default: 30s]
+    /// How long a wait goes on through an outage [default: 30s, or enough for a failover]
     #[arg(long, env = "LEASEHOLD_OUTAGE_TIMEOUT", value_name = "TIME", value_parser = time)]
     #[arg(global = true, help_heading = TUNING)]
     outage_timeout: Option<Duration>,
@@ -156,7 +156,6 @@ impl Connection {
         let missing = || usage("give --url or set REDIS_URL, such as redis://host:6379");
         let mut builder = Client::builder(self.url.as_ref().ok_or_else(missing)?)
             .key_prefix(&self.key_prefix)
-            .replica_acks(self.replica_acks)
             .format(self.format);
         for pair in self
             .map_address
@@ -180,6 +179,13 @@ impl Connection {
             yield_to_pollers
         );
         forward!(pool_size, max_waiting_connections, turn, warn_after);
+        forward!(replica_acks);
+        if self.trust_persistence {
+            builder = builder.trust_persistence();
+        }
+        if self.accept_eviction {
+            builder = builder.accept_eviction();
+        }
         if self.lazy {
             builder = builder.lazy();
         }

@@ -33,6 +33,9 @@ pub fn status(
         diagnostics::record_time_left(client, key),
     )?;
     let report = Report {
+        hindrance: diagnostics::admission(client, name)
+            .err()
+            .map(|it| it.to_string()),
         holders: found,
         waiters: if_allowed("waiters", diagnostics::waiters(client, &names))?,
         record: record.map(|time_left| (key, time_left)),
@@ -56,6 +59,7 @@ pub fn list(client: &Client, prefix: &str, output: &Output) -> Result<u8, Failur
         waiters: if_allowed("waiters", diagnostics::waiters(client, &names))?,
         holders,
         record: None,
+        hindrance: None,
         schedule: Overview::default(),
     };
     report.show(output, None)?;

@@ -9,6 +9,7 @@ use crate::exit::{self, Failure};
 const USUAL_GRACE: Duration = Duration::from_secs(10);
 
 pub struct Limits {
+    pub lease: Duration,
     /// The time between SIGTERM and SIGKILL while the lock is held.
     pub grace: Duration,
     /// The same when the lease is lost or running out. Renewal keeps two thirds of the lease ahead, so
@@ -21,8 +22,10 @@ pub struct Limits {
 }
 
 impl Limits {
-    pub fn of(job: &Job) -> Result<Self, Failure> {
-        let most = job.lease.min(job.max_hold.unwrap_or(Duration::MAX)) / 4;
+    /// `usual` is the lease of a job that sets none.
+    pub fn of(job: &Job, usual: Duration) -> Result<Self, Failure> {
+        let lease = job.lease.unwrap_or(usual);
+        let most = lease.min(job.max_hold.unwrap_or(Duration::MAX)) / 4;
         let grace = job.kill_after.unwrap_or(USUAL_GRACE.min(most));
         if job.max_hold.is_some_and(|limit| grace > limit / 2) {
             return Err(Failure::new(
@@ -38,8 +41,9 @@ impl Limits {
         }
         let (last_grace, spare) = (grace.min(most), USUAL_GRACE.min(most) / 8);
         // The lease is trusted for 1% less than its length.
-        let drift = job.lease.min(job.max_hold.unwrap_or_default()) / 50;
+        let drift = lease.min(job.max_hold.unwrap_or_default()) / 50;
         Ok(Self {
+            lease,
             grace,
             last_grace,
             spare,

@@ -19,6 +19,8 @@ pub struct Report<'a> {
     /// The key of a run-once record, and how much longer it is kept.
     pub record: Option<(&'a str, Duration)>,
     pub schedule: Overview,
+    /// Why no new lock can be taken now, even if the name is free.
+    pub hindrance: Option<String>,
 }
 
 impl Report<'_> {
@@ -78,6 +80,7 @@ impl Report<'_> {
             format!("{key} has run once, and its record is kept for {left} more")
         }));
         lines.extend(self.schedule.lines());
+        lines.extend(self.hindrance.clone());
         lines
     }
 
@@ -122,6 +125,7 @@ impl Report<'_> {
             })
         };
         self.schedule.beside(json!({
+            "hindrance": self.hindrance,
             "holders": self.holders_json(),
             "waiters": Value::from_iter(self.waiters.iter().map(waiter)),
             "deadlocks": self.deadlocks(),

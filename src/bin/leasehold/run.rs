@@ -16,7 +16,8 @@ use crate::supervise::supervise;
 /// A primitive with the settings that all kinds have.
 macro_rules! with_settings {
     ($lock:expr, $job:expr) => {{
-        let lock = $lock.lease($job.lease).label(&$job.label);
+        let lock = $lock.label(&$job.label);
+        let lock = ($job.lease.into_iter()).fold(lock, |lock, lease| lock.lease(lease));
         ($job.max_hold.into_iter()).fold(lock, |lock, limit| lock.max_hold(limit))
     }};
 }
@@ -35,12 +36,18 @@ impl From<leasehold::Error> for Stop {
 }
 
 pub fn run(builder: ClientBuilder, job: &Job) -> Result<u8, Failure> {
-    let (limits, signals) = (Limits::of(job)?, Signals::catch()?);
+    // Bad limits are reported before anything is sent.
+    Limits::of(job, Duration::MAX)?;
+    let signals = Signals::catch()?;
     if let (Some(cron), Some(zone)) = (&job.cron, &job.zone) {
         schedules::try_out(cron, zone, 0)?;
     }
     let client = connect(builder)?;
-    let command = |hold: &dyn Held, period| match supervise(hold, (job, period), &limits, &signals)
+    let command = |hold: &dyn Held, period| match Limits::of(
+        job,
+        leasehold::diagnostics::usual_lease(&client),
+    )
+    .and_then(|limits| supervise(hold, (job, period), &limits, &signals))
     {
         Ok(0) => Ok(()),
         Ok(code) => Err(Stop::Exited(code)),

@@ -33,8 +33,8 @@ pub fn supervise(
 ) -> Result<u8, Failure> {
     let (signals, began) = (signals.take_over(), Instant::now());
     // A waiter's first grant is short, and would look like a lease that is running out.
-    if job.max_hold.is_none() && guard.remaining() < job.lease / 2 {
-        guard.extend_to(job.lease.mul_f64(0.9))?;
+    if job.max_hold.is_none() && guard.remaining() < limits.lease / 2 {
+        guard.extend_to(limits.lease.mul_f64(0.9))?;
     }
     let ended = guard.watch().ended();
     let mut watchdog = Watchdog::start()?;
@@ -78,7 +78,7 @@ pub fn supervise(
             }
         }
         // The watchdog's allowance must be renewed well before it runs out.
-        safe = safe.min(job.lease / 4);
+        safe = safe.min(limits.lease / 4);
         watchdog.allow(allowance);
         if wants_terminal && terminal.as_ref().is_some_and(Terminal::lend) {
             wants_terminal = false;

@@ -25,7 +25,9 @@ use super::connections::Connections;
 use super::exchange::exchange;
 use super::pipeline::Pipeline;
 use super::posted::{NAP, Unread};
-use super::request::{Receipt, Reply, Request, Via};
+use super::receipt::Receipt;
+use super::reply::Reply;
+use super::request::{Request, Via};
 use crate::rt::threads;
 use crate::{Error, Result};
 
@@ -111,7 +113,13 @@ impl Queued {
     fn answer(self, outcome: Result<Reply>) {
         match self.origin {
             Origin::Caller(slot) => slot.give(Call::Answered(outcome)),
-            Origin::Posted(receipt) => receipt.settle(outcome),
+            // A receipt cannot tell that its request was sent twice.
+            Origin::Posted(receipt) => {
+                receipt.settle(outcome.and_then(|reply| match reply.in_doubt {
+                    true => Err(Error::unavailable("its connection failed before the reply")),
+                    false => Ok(reply.value),
+                }))
+            }
         }
     }
 }

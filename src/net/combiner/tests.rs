@@ -150,7 +150,7 @@ fn stalled_senders_hold_up_neither_a_caller_nor_a_posted_request() {
     let receipt = Receipt::new(move |reply| drop(send.send(reply)));
     rig.server.post(plain(&["INCR", "a"]), receipt);
     assert_eq!(
-        replies.recv_deadline(deadline).unwrap().unwrap().value,
+        replies.recv_deadline(deadline).unwrap().unwrap(),
         Value::Int(2)
     );
 }

@@ -207,7 +207,17 @@ impl Watcher {
             let requests: Vec<_> = batch.iter().flat_map(|(_, it)| it.iter()).collect();
             let deadline = Instant::now() + server.connections.pooling.timeout;
             let replies = match &tracker {
-                Some(tracker) => tracker.exchange(&requests, deadline),
+                Some(tracker) => {
+                    // An acquire that must be held back gives way to a command that does nothing.
+                    let idle = Request::plain(redis::cmd("HELLO"));
+                    let admitted = |it: &&'_ Request| server.connections.admits(it);
+                    let sent = Vec::from_iter(
+                        requests
+                            .iter()
+                            .map(|it| if admitted(it) { *it } else { &idle }),
+                    );
+                    tracker.exchange(&sent, deadline)
+                }
                 None => (server
                     .submit(&Pipeline::new(Via::Pool, &requests, deadline))
                     .ok())

@@ -281,7 +281,10 @@ impl Schedule {
     /// does, and neither a cancellation nor a shutdown stops it.
     pub(super) fn write(&self, guard: &Guard, change: [&str; 2], ttl: Duration) -> Result<bool> {
         let (settings, ledger) = (&self.target.engine.core.settings, self.ledger()?);
-        let timeouts = (settings.request_timeout, settings.outage_timeout);
+        let timeouts = (
+            settings.request_timeout,
+            self.target.engine.core.outage_timeout(),
+        );
         let wait = Wait::new(Patience::Forever, timeouts, None, Cancel::new());
         let write = || ledger.write_run(&self.claim(guard), change, ttl, wait.request_deadline());
         (self.target).named(|| wait.through_outage(|| guard.is_held(), write))

@@ -29,6 +29,11 @@ local function last_token(counter)
   return last and last >= 0 and last < 2 ^ 53 - 1 and math.floor(last)
 end
 
+-- A counter lasts until the clock has long passed it.
+local function counter_ttl(token, micros)
+  return digits(COUNTER_TTL + math.min(math.max(millis(token - micros), 0), ABSURD))
+end
+
 -- Invariant 3: the token is max(now, last + 1). A bare number says that it is the clock itself.
 local function next_token(counter, micros)
   local now, last = tonumber(micros), last_token(counter)
@@ -36,7 +41,7 @@ local function next_token(counter, micros)
     return {'damaged', counter}
   end
   local token = math.max(now, last + 1)
-  redis.call('SET', counter, digits(token), 'PX', COUNTER_TTL)
+  redis.call('SET', counter, digits(token), 'PX', counter_ttl(token, now))
   return token == now and token or {'ahead', token}
 end
 

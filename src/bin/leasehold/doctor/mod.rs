@@ -89,6 +89,7 @@ fn examine_primary(pair: &Pair, primary: &Primary) -> Vec<Finding> {
     };
     let mut findings = vec![Verdict::Ok.of("reachability", "it answers")];
     findings.extend(settings::judge(info.as_ref().ok()));
+    findings.extend(pair.admission_on(primary));
     findings.extend(pair.hand_over_on(primary));
     findings
 }

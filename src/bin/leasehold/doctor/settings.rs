@@ -12,13 +12,21 @@ type Check = fn(Field<'_>) -> Option<(Verdict, String)>;
 const CHECKS: [(&str, Check, &str); 5] = [
     ("version", version, "locks do not depend on it"),
     ("role", role, "the trials show whether it takes writes"),
-    ("eviction", eviction, "make sure that it evicts no keys"),
+    (
+        "eviction",
+        eviction,
+        "make sure that it evicts no keys, as no copy protects a lock",
+    ),
     (
         "persistence",
         persistence,
-        "make sure that a restart keeps its keys",
+        "a restart goes unnoticed, so make sure that it keeps its keys",
     ),
-    ("replicas", replicas, "a failover may lose held locks"),
+    (
+        "replicas",
+        replicas,
+        "no lock waits for a replica, so a failover can let a second holder in",
+    ),
 ];
 
 pub fn judge(info: Option<&InfoDict>) -> [Finding; 5] {
@@ -53,25 +61,29 @@ fn eviction(field: Field<'_>) -> Option<(Verdict, String)> {
     Some(match field("maxmemory") {
         _ if policy == "noeviction" => (Verdict::Ok, policy),
         Some(limit) if limit == "0" => (Verdict::Ok, format!("{policy}, with no memory limit")),
+        _ if policy.starts_with("volatile") => (
+            Verdict::Ok,
+            format!(
+                "{policy}; a copy with no expiry protects each lock, and only `unlock` ends one for sure"
+            ),
+        ),
         _ => {
-            let advice = "held locks can be evicted, so set maxmemory-policy to noeviction";
+            let advice =
+                "held locks can be evicted, so set maxmemory-policy to noeviction or volatile-lru";
             (Verdict::Fail, format!("{policy}; {advice}"))
         }
     })
 }
 
 fn persistence(field: Field<'_>) -> Option<(Verdict, String)> {
-    let (verdict, detail) = match field("aof_enabled")?.as_str() {
-        "1" => (
-            Verdict::Ok,
-            "AOF on; locks survive a power cut only with appendfsync always",
-        ),
-        _ => (
-            Verdict::Warn,
-            "AOF off; a restart forgets held locks, so set appendonly yes and appendfsync always",
-        ),
+    field("run_id")?;
+    let detail = match field("aof_enabled")?.as_str() {
+        "1" => {
+            "AOF on; after a restart new locks wait a lease, unless appendfsync is always and you use --trust-persistence"
+        }
+        _ => "AOF off; after a restart holders reclaim their locks, and new locks wait a lease",
     };
-    Some((verdict, detail.into()))
+    Some((Verdict::Ok, detail.into()))
 }
 
 fn replicas(field: Field<'_>) -> Option<(Verdict, String)> {
@@ -82,7 +94,7 @@ fn replicas(field: Field<'_>) -> Option<(Verdict, String)> {
         ),
         count => (
             Verdict::Ok,
-            format!("{count}; locks survive a failover only with --replica-acks"),
+            format!("{count}; each lock waits for those that keep up"),
         ),
     })
 }

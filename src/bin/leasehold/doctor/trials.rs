@@ -37,10 +37,25 @@ impl Pair {
         })
     }
 
+    /// A name whose lock lives on this primary.
+    fn name_on(&self, primary: &Primary, check: &str) -> Option<String> {
+        let mut names = (0..NAMES).map(|number| format!("{}:{check}:{number}", self.stem));
+        names.find(|name| primary.has(&self.holder, name))
+    }
+
+    pub fn admission_on(&self, primary: &Primary) -> Option<Finding> {
+        let (check, name) = ("new locks", self.name_on(primary, "admission")?);
+        Some(
+            match leasehold::diagnostics::admission(&self.holder, &name) {
+                Ok(()) => Verdict::Ok.of(check, "they are not held back"),
+                Err(error) => Verdict::Fail.of_error(check, &error),
+            },
+        )
+    }
+
     pub fn hand_over_on(&self, primary: &Primary) -> [Finding; 2] {
         let trial = |check, take: fn(&Client, &str, Option<Duration>) -> Result<Guard>| {
-            let mut names = (0..NAMES).map(|number| format!("{}:{check}:{number}", self.stem));
-            let Some(name) = names.find(|name| primary.has(&self.holder, name)) else {
+            let Some(name) = self.name_on(primary, check) else {
                 return Verdict::Unknown.of(check, "no name with this key prefix was found here");
             };
             let waits = self.waiter.stats().waited;

@@ -1,0 +1,248 @@
+//! One life of a primary, as one client knows it.
+
+use std::time::Duration;
+
+use parking_lot::Mutex;
+
+use super::clock::{Reading, Step};
+use super::facts::{Eviction, Facts};
+use super::gate::{Admission, Gate, LONGEST_WAIT, Past, SETTLE, Settle};
+use super::replicas::Replicas;
+use crate::rt::clock::Moment;
+
+/// How far a token can run ahead of the greatest time seen, and still be one that a client made.
+const FURTHEST_AHEAD: u64 = 1_000_000;
+
+/// How a life began, as far as this client can tell.
+#[derive(Clone, Copy)]
+pub(super) enum Origin {
+    /// It knows of nothing that was lost.
+    Clean,
+    Restart,
+    /// A replica that may lack some writes was promoted.
+    Failover,
+    /// The address leads to an unrelated server. That may be a proxy's doing, so others are not told.
+    Stranger,
+    Step(Step),
+}
+
+pub(in crate::net) struct Life {
+    /// When this client noticed it, unless it is the first that the client has known.
+    pub(in crate::net) changed_at: Option<Moment>,
+    origin: Origin,
+    /// What was known when it was noticed.
+    first: Facts,
+    state: Mutex<State>,
+}
+
+struct State {
+    facts: Facts,
+    gate: Gate,
+    /// The server's time when the life was first seen, in microseconds.
+    began: u64,
+    replicas: Replicas,
+    clock: Option<Reading>,
+    /// No later token may be less than this.
+    floor: u64,
+}
+
+/// The marker's answer: when the life was first seen, by both clocks, and the last loss of data.
+pub(in crate::net) struct Marked {
+    pub(in crate::net) began: u64,
+    pub(in crate::net) seen: Past,
+    pub(in crate::net) loss: Option<Past>,
+}
+
+impl Life {
+    /// `is_durable` says that the server loses nothing when it restarts.
+    pub(super) fn new(
+        facts: Facts,
+        origin: Origin,
+        changed_at: Option<Moment>,
+        is_durable: bool,
+    ) -> Self {
+        let is_safe = facts.process.is_none()
+            || (is_durable
+                && facts.inherited.is_none()
+                && matches!(origin, Origin::Clean | Origin::Restart));
+        let gate = Gate {
+            settle: if is_safe {
+                Settle::Over
+            } else {
+                Settle::Unasked
+            },
+            loss: matches!(origin, Origin::Stranger).then(Past::now),
+        };
+        let state = State {
+            gate,
+            began: facts.clock.map_or(u64::MAX, |it| it.micros),
+            replicas: Replicas::new(&facts),
+            clock: facts.clock.filter(|_| facts.process.is_some()),
+            floor: 0,
+            facts: facts.clone(),
+        };
+        Self {
+            changed_at,
+            origin,
+            first: facts,
+            state: Mutex::new(state),
+        }
+    }
+
+    /// Takes over what outlasts the life before it.
+    pub(super) fn inherit(&self, before: &Self) {
+        let (before, mut state) = (before.state.lock(), self.state.lock());
+        state.floor = before.floor;
+        state
+            .gate
+            .add_loss(before.gate.loss.filter(|_| self.first.process.is_some()));
+        if let Origin::Step(_) = self.origin {
+            state.clock = before.clock;
+        }
+    }
+
+    pub(super) fn facts(&self) -> Facts {
+        self.state.lock().facts.clone()
+    }
+
+    /// When the latest INFO was sent, and how long the stream of writes was then.
+    pub(in crate::net) fn last_seen(&self) -> (Moment, u64) {
+        let facts = &self.state.lock().facts;
+        (facts.sent, facts.stream.1)
+    }
+
+    /// Takes in later facts about the same life.
+    pub(super) fn update(&self, facts: Facts) -> Option<Step> {
+        let state = &mut *self.state.lock();
+        let step =
+            (state.clock.as_mut().zip(facts.clock)).and_then(|(last, now)| last.advance(now));
+        if facts.sent > state.facts.sent {
+            state.replicas.update(&facts, &state.facts);
+            state.facts = facts;
+        }
+        step
+    }
+
+    pub(in crate::net) fn replicas<T>(&self, action: impl FnOnce(&mut Replicas) -> T) -> T {
+        action(&mut self.state.lock().replicas)
+    }
+
+    /// Whether it evicts keys that expire, as locks do.
+    pub(in crate::net) fn evicts(&self) -> bool {
+        self.state.lock().facts.eviction != Eviction::None
+    }
+
+    /// Its policy, if that can evict any key at all.
+    pub(in crate::net) fn unsafe_policy(&self) -> Option<String> {
+        match &self.state.lock().facts.eviction {
+            Eviction::Any(policy) => Some(policy.clone()),
+            Eviction::None | Eviction::Expiring => None,
+        }
+    }
+
+    pub(in crate::net) fn admission(&self, lease: Duration) -> Admission {
+        self.state.lock().gate.admission(lease, Moment::now())
+    }
+
+    /// The arguments of `lua/marker.lua`.
+    pub(in crate::net) fn report(&self) -> (Option<String>, u64, u8, &'static str) {
+        let state = self.state.lock();
+        let news = match self.origin {
+            _ if state.gate.settle != Settle::Unasked => "",
+            Origin::Clean | Origin::Stranger => "",
+            Origin::Restart => "restart",
+            Origin::Failover => "failover",
+            Origin::Step(step) if step.length <= SETTLE => "nudge",
+            Origin::Step(_) => "step",
+        };
+        let (facts, age) = (&state.facts, self.start().ago + self.first.read.elapsed());
+        let millis = age.min(LONGEST_WAIT * 2).as_millis() as u64;
+        (
+            facts.identity(),
+            millis,
+            facts.inherited.is_some().into(),
+            news,
+        )
+    }
+
+    /// The latest that the process can have started.
+    fn start(&self) -> Past {
+        Past {
+            noted: self.first.read,
+            ago: self.first.least_age,
+        }
+    }
+
+    /// Takes in the answer to a check-in that was `sent` then. With none, it goes by what it knows itself.
+    /// Says whether that has shown a loss of data.
+    pub(in crate::net) fn check_in(&self, sent: Moment, marked: Option<Marked>) -> bool {
+        let mut state = self.state.lock();
+        let noticed = Past {
+            noted: self.changed_at.unwrap_or(self.first.read),
+            ago: Duration::ZERO,
+        };
+        let Marked { began, seen, loss } = marked.unwrap_or(Marked {
+            began: state.began,
+            seen: noticed,
+            loss: match self.origin {
+                Origin::Clean | Origin::Stranger => None,
+                Origin::Restart => Some(self.start()),
+                Origin::Failover | Origin::Step(_) => Some(noticed),
+            },
+        });
+        // Nothing tells when a replica was promoted, or when a snapshot had been loaded.
+        let end = match self.origin {
+            Origin::Step(_) => seen.plus(SETTLE),
+            _ if self.first.inherited.is_some() => seen.plus(SETTLE),
+            _ if self.first.is_large => seen.plus(SETTLE).min(self.start().plus(LONGEST_WAIT)),
+            _ => seen.plus(SETTLE).min(self.start().plus(SETTLE)),
+        };
+        // The marker's own count is exact, and any other must have ended before it was read.
+        let is_over = seen.ago >= SETTLE || end <= sent.max(self.first.read);
+        if state.gate.settle != Settle::Over {
+            state.gate.settle = if is_over {
+                Settle::Over
+            } else {
+                Settle::Until(end)
+            };
+        }
+        let was_known = state.gate.loss.is_some();
+        state.gate.add_loss(loss.filter(|it| it.ago < LONGEST_WAIT));
+        state.began = match self.origin {
+            Origin::Step(step) => step.expected,
+            _ => began,
+        };
+        !was_known && state.gate.loss.is_some()
+    }
+
+    /// The server's time when the life began, once the marker has been asked.
+    pub(in crate::net) fn began(&self) -> Option<u64> {
+        let state = self.state.lock();
+        (state.gate.settle != Settle::Unasked).then_some(state.began)
+    }
+
+    pub(in crate::net) fn floor(&self) -> u64 {
+        self.state.lock().floor
+    }
+
+    /// Notes a token. If it is the server's clock, `sent` is when it was asked for.
+    pub(in crate::net) fn note_token(&self, token: u64, sent: Option<Moment>) -> Option<Step> {
+        let mut state = self.state.lock();
+        if sent.is_some() || token < state.floor + FURTHEST_AHEAD {
+            state.floor = state.floor.max(token);
+        }
+        let (micros, read) = (token, Moment::now());
+        state.clock.as_mut()?.advance(Reading {
+            micros,
+            sent: sent?,
+            read,
+        })
+    }
+
+    /// A token that is greater than all that have been noted.
+    pub(in crate::net) fn next_token(&self) -> u64 {
+        let mut state = self.state.lock();
+        state.floor += 1;
+        state.floor
+    }
+}

@@ -1,0 +1,135 @@
+//! What the back end needs to know of a loss of data. `continuity` keeps the record.
+
+use std::task::Waker;
+use std::time::{Duration, Instant};
+
+use redis::cmd;
+
+use super::admission::{admit, check_in, examine};
+use super::continuity::gate::LONGEST_WAIT;
+use super::continuity::history::Known;
+use super::monitor::{CONFIRMED_FOR, confirm};
+use super::{Reply, Request, Server, Servers, Via};
+use crate::rt::clock::Moment;
+use crate::{Error, Result};
+
+/// The beginning of a server's present life.
+#[derive(Clone, Copy)]
+pub(crate) struct Change {
+    /// When this client noticed. What the server had confirmed before then may be gone.
+    pub(crate) noticed: Moment,
+    /// The server's own time, in microseconds.
+    pub(crate) began: u64,
+}
+
+impl Servers {
+    /// Wakes `waker` whenever a server may have lost data. It must not block.
+    pub(crate) fn on_change(&self, waker: Waker) {
+        self.router.history.subscribe(waker);
+    }
+
+    /// Whether the key's server is known to have begun a new life after `moment`. This never blocks.
+    pub(crate) fn has_changed_since(&self, key: &str, moment: Moment) -> bool {
+        let life = self
+            .router
+            .cached(key)
+            .and_then(|it| it.connections.peer.life());
+        life.is_some_and(|life| life.changed_at > Some(moment))
+    }
+
+    /// The same, but it asks the server if no change is known, and gives the change.
+    pub(crate) fn change_since(
+        &self,
+        key: &str,
+        moment: Moment,
+        via: Via,
+        deadline: Instant,
+    ) -> Result<Option<Change>> {
+        let server = self.router.route(key, deadline)?;
+        if !self.has_changed_since(key, moment) {
+            examine(&server, via, Moment::now(), deadline)?;
+        }
+        let life = server.connections.peer.life();
+        let Some((noticed, life)) =
+            life.and_then(|it| Some((it.changed_at.filter(|at| *at > moment)?, it)))
+        else {
+            return Ok(None);
+        };
+        if life.began().is_none() {
+            check_in(&self.router, &server, &life, via, deadline)?;
+        }
+        Ok(life.began().map(|began| Change { noticed, began }))
+    }
+
+    /// Whether the key's server evicts keys that expire. This never blocks.
+    pub(crate) fn evicts(&self, key: &str) -> bool {
+        let life = self
+            .router
+            .cached(key)
+            .and_then(|it| it.connections.peer.life());
+        life.is_some_and(|life| life.evicts())
+    }
+
+    /// A lease, or a time to wait in an outage, that outlasts a failover. A renewal comes at a third of
+    /// the lease, and an election takes some seconds after the primary has been found down.
+    pub(crate) fn outlasting_failover(&self) -> Duration {
+        match self.router.failover_after() {
+            Duration::ZERO => Duration::ZERO,
+            after => (after.min(LONGEST_WAIT) * 2 + Duration::from_secs(24)).min(LONGEST_WAIT),
+        }
+    }
+
+    /// Fails as an acquire of this lease would, if it is refused or held back.
+    #[cfg(feature = "cli")]
+    pub(crate) fn ensure_admitted(
+        &self,
+        key: &str,
+        lease: Duration,
+        deadline: Instant,
+    ) -> Result<()> {
+        let server = self.router.route(key, deadline)?;
+        server.connections.greet(deadline)?;
+        self.await_admission(key, &server, lease, deadline)
+    }
+
+    /// Returns once an acquire that was withheld is worth sending again.
+    pub(super) fn await_admission(
+        &self,
+        key: &str,
+        server: &Server,
+        lease: Duration,
+        deadline: Instant,
+    ) -> Result<()> {
+        admit(&self.router, server, lease, deadline)?;
+        let Known::Replica = server.connections.peer.known() else {
+            return Ok(());
+        };
+        // A cluster's replica redirects any command to the primary.
+        self.call(
+            key,
+            &Request::plain(cmd("EXISTS").arg(key).take()),
+            || None,
+            deadline,
+        )?;
+        match self.server_id(key) == server.id {
+            true => Err(Error::unavailable(format!(
+                "{} has become a replica",
+                server.address
+            ))),
+            false => Ok(()),
+        }
+    }
+
+    /// If a replica is missing, a write counts only once the server is confirmed as the primary.
+    pub(crate) fn vouch(&self, server: &Server, mut reply: Reply, deadline: Instant) -> Reply {
+        if let Some(witness) = reply.witness.as_ref().filter(|_| reply.shortfall.is_none())
+            && let Some(life) = &witness.life
+        {
+            reply.shortfall = confirm(&self.router, server, life, CONFIRMED_FOR, deadline).err();
+            if reply.shortfall.is_none() && !witness.is_vouched_for {
+                life.replicas(|it| it.note_gone_on(Moment::now()));
+            }
+        }
+        reply
+    }
+}
