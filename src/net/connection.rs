@@ -6,7 +6,7 @@
 use std::collections::VecDeque;
 use std::io::{self, Read, Write};
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use redis::{Cmd, Value};
 
@@ -23,7 +23,6 @@ impl<T: Read + Write> Stream for T {}
 
 pub(crate) struct Connection {
     socket: Arc<Socket>,
-    timeout: Duration,
     #[cfg(feature = "tls")]
     pub(super) tls: Option<Box<rustls::ClientConnection>>,
     inbox: Inbox,
@@ -37,7 +36,6 @@ impl Connection {
     pub(super) fn new(socket: Socket) -> Self {
         Self {
             socket: Arc::new(socket),
-            timeout: Duration::MAX,
             #[cfg(feature = "tls")]
             tls: None,
             inbox: Inbox::new(),
@@ -100,12 +98,7 @@ impl Connection {
 
         let hung_up = matches!(error.kind(), BrokenPipe | ConnectionReset);
         let tls = self.tls.as_mut().filter(|_| hung_up)?;
-        let mut timed = Timed {
-            socket: &self.socket,
-            deadline,
-            timeout: &mut self.timeout,
-            tried: false,
-        };
+        let mut timed = Timed::new(&self.socket, deadline);
         while tls.read_tls(&mut timed).ok()? > 0 {
             if let Err(alert) = tls.process_new_packets() {
                 return Some(io::Error::other(alert));
@@ -137,7 +130,6 @@ impl Connection {
 
     /// Gives some of the values that have arrived, asked for or not, and does not block.
     pub(super) fn receive_arrived(&mut self) -> io::Result<Vec<Value>> {
-        self.socket.set_nonblocking(true)?;
         let mut values = Vec::new();
         while values.len() < ARRIVED_AT_ONCE {
             match self.receive(Instant::now()) {
@@ -147,7 +139,6 @@ impl Connection {
             }
             self.inbox.allow(ReplySize::Small.limit());
         }
-        self.socket.set_nonblocking(false)?;
         Ok(values)
     }
 
@@ -165,12 +156,7 @@ impl Connection {
         deadline: Instant,
         io: impl FnOnce(&mut dyn Stream, &mut Inbox) -> T,
     ) -> T {
-        let mut timed = Timed {
-            socket: &self.socket,
-            deadline,
-            timeout: &mut self.timeout,
-            tried: false,
-        };
+        let mut timed = Timed::new(&self.socket, deadline);
         #[cfg(feature = "tls")]
         if let Some(tls) = &mut self.tls {
             return io(
@@ -185,6 +171,7 @@ impl Connection {
 #[cfg(test)]
 mod tests {
     use std::net::{TcpListener, TcpStream};
+    use std::time::Duration;
 
     use super::*;
 
@@ -193,7 +180,7 @@ mod tests {
     fn a_reply_survives_a_timeout_at_any_byte() {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let client = TcpStream::connect(listener.local_addr().unwrap()).unwrap();
-        let mut connection = Connection::new(Socket::Tcp(client));
+        let mut connection = Connection::new(Socket::tcp(client).unwrap());
         let (mut server, _) = listener.accept().unwrap();
         server.set_nodelay(true).unwrap();
         connection.inbox.allow(ReplySize::Small.limit());

@@ -1,10 +1,15 @@
 //! A socket whose every read and write ends by a deadline.
+//!
+//! It never blocks, and all waiting is done in `poll`. A socket's own timeouts are not portable: macOS
+//! refuses to set one once the peer has hung up, and Winsock leaves a socket undefined after one fires.
 
 use std::io::{self, ErrorKind, Read, Write};
 use std::mem::MaybeUninit;
 use std::net::{Shutdown, TcpStream, ToSocketAddrs};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use socket2::{SockRef, TcpKeepalive};
 
 use super::address::Address;
@@ -12,13 +17,26 @@ use super::address::Address;
 #[cfg(unix)]
 use std::os::unix::net::UnixStream;
 
-/// Zero would mean no timeout at all.
+/// A connect must have some time.
 const SHORTEST_TIMEOUT: Duration = Duration::from_millis(1);
+
+/// On Windows, shutting a socket down does not wake a thread that waits on it. So that thread looks
+/// this often for a hang-up.
+const LONGEST_POLL: Duration = match cfg!(any(windows, test)) {
+    true => Duration::from_millis(50),
+    false => Duration::from_secs(3600),
+};
 
 /// Keeps a parked connection known to NATs and load balancers.
 const KEEPALIVE: Duration = Duration::from_secs(30);
 
-pub(crate) enum Socket {
+pub(crate) struct Socket {
+    stream: Stream,
+    is_hung_up: AtomicBool,
+}
+
+/// The standard library's streams never raise SIGPIPE.
+enum Stream {
     Tcp(TcpStream),
     #[cfg(unix)]
     Unix(UnixStream),
@@ -38,45 +56,49 @@ impl Socket {
                         break;
                     }
                 }
-                let stream = outcome?;
-                stream.set_nodelay(true)?;
-                SockRef::from(&stream)
-                    .set_tcp_keepalive(&TcpKeepalive::new().with_time(KEEPALIVE))?;
-                Ok(Self::Tcp(stream))
+                Self::tcp(outcome?)
             }
             #[cfg(unix)]
-            Address::Unix(path) => UnixStream::connect(path).map(Self::Unix),
+            Address::Unix(path) => Self::new(Stream::Unix(UnixStream::connect(path)?)),
             #[cfg(not(unix))]
-            Address::Unix(_) => Err(ErrorKind::Unsupported.into()),
+            Address::Unix(_) => Err(io::Error::new(
+                ErrorKind::Unsupported,
+                "this system has no Unix sockets",
+            )),
         }
     }
 
-    /// Closes the connection, and ends a read that another thread is blocked in.
+    pub(super) fn tcp(stream: TcpStream) -> io::Result<Self> {
+        // macOS refuses these if the peer has already hung up. The first read then says so, or gives
+        // the server's last words.
+        let _ = stream.set_nodelay(true);
+        let _ = SockRef::from(&stream).set_tcp_keepalive(&TcpKeepalive::new().with_time(KEEPALIVE));
+        Self::new(Stream::Tcp(stream))
+    }
+
+    fn new(stream: Stream) -> io::Result<Self> {
+        let is_hung_up = AtomicBool::new(false);
+        let socket = Self { stream, is_hung_up };
+        socket.options().set_nonblocking(true)?;
+        Ok(socket)
+    }
+
+    /// Closes the connection, and ends a read that another thread is waiting in.
     pub(crate) fn hang_up(&self) {
+        self.is_hung_up.store(true, Relaxed);
         let _ = self.options().shutdown(Shutdown::Both);
     }
 
     /// Whether the server has closed an idle connection. It sends nothing else unasked.
     pub(super) fn is_closed(&self) -> bool {
-        let socket = self.options();
-        let peeked =
-            (socket.set_nonblocking(true)).and_then(|()| socket.peek(&mut [MaybeUninit::uninit()]));
-        let is_quiet = peeked.is_err_and(|error| error.kind() == ErrorKind::WouldBlock);
-        !is_quiet || socket.set_nonblocking(false).is_err()
-    }
-
-    pub(super) fn set_nonblocking(&self, is_on: bool) -> io::Result<()> {
-        self.options().set_nonblocking(is_on)
+        let peeked = self.options().peek(&mut [MaybeUninit::uninit()]);
+        !peeked.is_err_and(|error| is_early(&error))
     }
 
     /// Blocks until there may be something to read, or the connection has ended. It reads nothing, so
     /// another thread can write meanwhile, even through TLS.
     pub(super) fn await_data(&self) -> io::Result<()> {
-        self.options().set_read_timeout(None)?;
-        match self.options().peek(&mut [MaybeUninit::uninit()]) {
-            Err(error) if !is_early(&error) => Err(error),
-            _ => Ok(()),
-        }
+        self.wait(PollFlags::IN, LONGEST_POLL)
     }
 
     /// Makes closing discard what has not arrived. TCP would go on sending an abandoned request for
@@ -85,53 +107,67 @@ impl Socket {
         let _ = self.options().set_linger(Some(Duration::ZERO));
     }
 
+    /// Waits for at most `limit` until the socket is `ready`. It can return early.
+    fn wait(&self, ready: PollFlags, limit: Duration) -> io::Result<()> {
+        if self.is_hung_up.load(Relaxed) {
+            return Err(ErrorKind::ConnectionAborted.into());
+        }
+        let limit = Timespec::try_from(limit.min(LONGEST_POLL)).map_err(io::Error::other)?;
+        match poll(&mut [PollFd::new(&*self.options(), ready)], Some(&limit)) {
+            Ok(_) | Err(rustix::io::Errno::INTR) => Ok(()),
+            Err(error) => Err(error.into()),
+        }
+    }
+
     fn options(&self) -> SockRef<'_> {
-        match self {
-            Self::Tcp(stream) => stream.into(),
+        match &self.stream {
+            Stream::Tcp(stream) => stream.into(),
             #[cfg(unix)]
-            Self::Unix(stream) => stream.into(),
+            Stream::Unix(stream) => stream.into(),
         }
     }
 }
 
-/// Whether a read or write only ended early. SIGSTOP and SIGCONT interrupt one that has a timeout.
+/// Whether a read or write only found nothing to do yet.
 fn is_early(error: &io::Error) -> bool {
-    matches!(
-        error.kind(),
-        ErrorKind::Interrupted | ErrorKind::WouldBlock | ErrorKind::TimedOut
-    )
+    matches!(error.kind(), ErrorKind::Interrupted | ErrorKind::WouldBlock)
 }
 
 /// A socket and a deadline, for one message.
 pub(super) struct Timed<'a> {
-    pub(super) socket: &'a Socket,
-    pub(super) deadline: Instant,
-    /// The timeout that the socket has now. Most messages can keep it, which saves two system calls.
-    pub(super) timeout: &'a mut Duration,
+    socket: &'a Socket,
+    deadline: Instant,
     /// The first try is made even past the deadline: after a pause, the reply may be waiting.
-    pub(super) tried: bool,
+    tried: bool,
 }
 
-impl Timed<'_> {
-    fn attempt(&mut self, mut io: impl FnMut(&Socket) -> io::Result<usize>) -> io::Result<usize> {
+impl<'a> Timed<'a> {
+    pub(super) fn new(socket: &'a Socket, deadline: Instant) -> Self {
+        Self {
+            socket,
+            deadline,
+            tried: false,
+        }
+    }
+
+    fn attempt(
+        &mut self,
+        ready: PollFlags,
+        mut io: impl FnMut(&Stream) -> io::Result<usize>,
+    ) -> io::Result<usize> {
+        // There is usually room to write at once, and nothing to read yet.
+        let mut must_wait = ready == PollFlags::IN;
         loop {
             let left = self.deadline - Instant::now();
             if left.is_zero() && self.tried {
                 return Err(ErrorKind::TimedOut.into());
             }
             self.tried = true;
-            // Linux fires a long socket timeout up to an eighth late, so close in on the deadline.
-            if !(left / 4..=left * 7 / 8).contains(self.timeout) {
-                *self.timeout = (left * 3 / 4).max(SHORTEST_TIMEOUT);
-                self.socket
-                    .options()
-                    .set_read_timeout(Some(*self.timeout))?;
-                self.socket
-                    .options()
-                    .set_write_timeout(Some(*self.timeout))?;
+            if must_wait && !left.is_zero() {
+                self.socket.wait(ready, left)?;
             }
-            match io(self.socket) {
-                Err(error) if is_early(&error) => {}
+            match io(&self.socket.stream) {
+                Err(error) if is_early(&error) => must_wait = true,
                 done => return done,
             }
         }
@@ -140,20 +176,20 @@ impl Timed<'_> {
 
 impl Read for Timed<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.attempt(|socket| match socket {
-            Socket::Tcp(stream) => (&*stream).read(buffer),
+        self.attempt(PollFlags::IN, |stream| match stream {
+            Stream::Tcp(stream) => (&*stream).read(buffer),
             #[cfg(unix)]
-            Socket::Unix(stream) => (&*stream).read(buffer),
+            Stream::Unix(stream) => (&*stream).read(buffer),
         })
     }
 }
 
 impl Write for Timed<'_> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.attempt(|socket| match socket {
-            Socket::Tcp(stream) => (&*stream).write(bytes),
+        self.attempt(PollFlags::OUT, |stream| match stream {
+            Stream::Tcp(stream) => (&*stream).write(bytes),
             #[cfg(unix)]
-            Socket::Unix(stream) => (&*stream).write(bytes),
+            Stream::Unix(stream) => (&*stream).write(bytes),
         })
     }
 
@@ -164,18 +200,39 @@ impl Write for Timed<'_> {
 
 #[cfg(test)]
 mod tests {
+    use std::thread;
+
     use super::*;
+
+    fn connected() -> (Socket, TcpStream) {
+        let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+        let socket = Socket::tcp(TcpStream::connect(listener.local_addr().unwrap()).unwrap());
+        (socket.unwrap(), listener.accept().unwrap().0)
+    }
 
     #[test]
     fn an_abandoned_connection_is_reset_and_not_flushed() {
-        let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
-        let socket = Socket::Tcp(TcpStream::connect(listener.local_addr().unwrap()).unwrap());
-        let (mut server, _) = listener.accept().unwrap();
+        let (socket, mut server) = connected();
         socket.abandon();
         drop(socket);
         assert_eq!(
             server.read(&mut [0]).unwrap_err().kind(),
             ErrorKind::ConnectionReset
         );
+    }
+
+    #[test]
+    fn a_hang_up_ends_a_read_even_if_the_system_does_not_wake_it() {
+        let (socket, mut server) = connected();
+        let mut timed = Timed::new(&socket, Instant::now() + Duration::from_secs(30));
+        let error = thread::scope(|scope| {
+            scope.spawn(|| {
+                server.read_exact(&mut [0]).unwrap();
+                socket.is_hung_up.store(true, Relaxed);
+            });
+            timed.write_all(b"?").unwrap();
+            timed.read(&mut [0]).unwrap_err()
+        });
+        assert_eq!(error.kind(), ErrorKind::ConnectionAborted);
     }
 }

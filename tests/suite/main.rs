@@ -26,6 +26,8 @@ mod locked;
 mod long_waits;
 mod lost_messages;
 mod manual;
+#[cfg(target_os = "linux")]
+mod other_systems;
 mod outage;
 mod ownership;
 mod peers;
