@@ -82,7 +82,7 @@ impl Account {
     fn write(&mut self, lease: &Lease, balance: i64) -> Result<bool> {
         let token = lease.fencing_token() as i64;
         let rows = match (self.db).execute(self.recipe.write, &[&self.id, &token, &balance]) {
-            Err(error) if self.in_transaction && has_timed_out(&error) => {
+            Err(error) if self.in_transaction && is_disconnected(&error) => {
                 *self = self.another_connection()?;
                 return Ok(false);
             }
@@ -105,9 +105,9 @@ impl Account {
     }
 }
 
-/// Whether PostgreSQL has ended the session, which rolls its transaction back.
-fn has_timed_out(error: &postgres::Error) -> bool {
-    error.is_closed() || error.code() == Some(&SqlState::IDLE_IN_TRANSACTION_SESSION_TIMEOUT)
+/// Whether the connection has ended, which rolls its transaction back.
+fn is_disconnected(error: &postgres::Error) -> bool {
+    (error.code()).is_none_or(|code| *code == SqlState::IDLE_IN_TRANSACTION_SESSION_TIMEOUT)
 }
 
 /// Two increments. The first holder is paused between its read and its write, until the second has read.
