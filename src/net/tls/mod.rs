@@ -146,8 +146,12 @@ impl Tls {
             trusted,
             algorithms: provider.signature_verification_algorithms,
         };
+        let versions = match url.refuses_1_2 {
+            true => &[&rustls::version::TLS13],
+            false => rustls::DEFAULT_VERSIONS,
+        };
         let builder = ClientConfig::builder_with_provider(provider)
-            .with_safe_default_protocol_versions()
+            .with_protocol_versions(versions)
             .map_err(|cause| unusable("crypto provider", cause))?
             .dangerous()
             .with_custom_certificate_verifier(Arc::new(verifier));

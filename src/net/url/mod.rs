@@ -266,6 +266,19 @@ mod tests {
         for (loose, clean) in [
             ("'redis://a/1'", "redis://a/1"),
             ("redis:6379", "redis://redis"),
+            ("redis://:6379", "redis://localhost"),
+            (":7", "redis://localhost:7"),
+            ("redis://u:p@:7/2", "redis://u:p@localhost:7/2"),
+            ("rediss:///2", "rediss://localhost/2"),
+            ("redis://a?user=&pass=", "redis://a"),
+            (
+                "a:1,name=web,user=,sslHost=,channelPrefix=app,tiebreaker=,$INFO=,version=6.0",
+                "redis://a:1",
+            ),
+            (
+                "a:1,ssl=true,sslProtocols=Tls12|Tls13,checkCertificateRevocation=false",
+                "rediss://a:1",
+            ),
             ("//a:1/2", "redis://a:1/2"),
             ("[::1]:7", "redis://[::1]:7"),
             ("a:1, b:2", "redis://a:1?node=b:2"),

@@ -28,18 +28,23 @@ const TUNING_STEMS: [&str; 15] = [
     "clientinfo",
 ];
 /// The whole names that do.
-const TUNING_NAMES: [&str; 36] = [
+const TUNING_NAMES: [&str; 47] = [
     "abortconnect",
     "allowadmin",
     "authemptypassword",
     "autoresubscribe",
+    "channelprefix",
     "clientname",
+    "configchannel",
+    "configcheckseconds",
     "connectionname",
     "decoderesponses",
     "disableidentity",
     "enablereadycheck",
     "family",
     "healthcheckinterval",
+    "highintegrity",
+    "highprioritythreads",
     "identitysuffix",
     "lazyconnect",
     "legacyresponses",
@@ -53,18 +58,24 @@ const TUNING_NAMES: [&str; 36] = [
     "maxconnections",
     "maxredirects",
     "nodelay",
+    "preserveasyncorder",
     "protocol",
+    "proxy",
     "readonly",
     "replymapping",
+    "resolvedns",
     "routerandomly",
     "sentinelauthemptypassword",
+    "setlib",
     "showfriendlyerrorstack",
     "singleconnectionclient",
     "socketreadsize",
     "stringnumbers",
+    "tiebreaker",
     "unstableresp3",
     "updatesentinels",
     "usedisconnectedreplicas",
+    "version",
 ];
 
 /// What a URL says about TLS, beyond asking for it.
@@ -72,6 +83,7 @@ const TUNING_NAMES: [&str; 36] = [
 pub(in crate::net) struct TlsOptions {
     pub(in crate::net) check_chain: Option<bool>,
     pub(in crate::net) check_name: Option<bool>,
+    pub(in crate::net) refuses_1_2: bool,
     pub(in crate::net) server_name: Option<String>,
     pub(in crate::net) ca_file: Option<String>,
     pub(in crate::net) certificate_file: Option<String>,
@@ -148,7 +160,8 @@ impl Parameters {
         let tls = &mut self.tls_options;
         match (key.as_str(), scheme) {
             // Other clients skip these when they are blank.
-            ("db" | "username" | "password", _) if shared && text.is_empty() => Ok(()),
+            ("user" | "username", _) if text.is_empty() => Ok(()),
+            ("db" | "pass" | "password", _) if shared && text.is_empty() => Ok(()),
             ("db" | "database" | "defaultdatabase", _) => {
                 let number = text
                     .parse()
@@ -191,6 +204,17 @@ impl Parameters {
                 _ => Err(malformed("verifyPeer must be NONE, CA or FULL")),
             },
             ("sslcheckhostname", _) => set(&mut tls.check_name, flag(name, &text)?, "verification"),
+            ("sslprotocols", _) => {
+                tls.refuses_1_2 |= is_only_1_3(&text)?;
+                Ok(())
+            }
+            ("checkcertificaterevocation", _) => match flag(name, &text)? {
+                true => Err(Error::invalid(
+                    "the URL asks for a check of revoked certificates, which leasehold does not make; \
+                     remove checkCertificateRevocation",
+                )),
+                false => Ok(()),
+            },
             ("sslhost", _) => set(&mut tls.server_name, text, "sslHost"),
             ("sslcacerts", _) => set(&mut tls.ca_file, text, "ssl_ca_certs"),
             ("sslcertfile", _) => set(&mut tls.certificate_file, text, "ssl_certfile"),
@@ -260,6 +284,17 @@ fn flag(name: &str, text: &str) -> Result<bool> {
         "false" | "f" | "0" | "no" | "n" | "off" => Ok(false),
         _ => Err(malformed(&format!("{name} must be true or false"))),
     }
+}
+
+/// Reads .NET's list of TLS versions, such as `Tls12|Tls13`. Those before 1.2 are never used.
+fn is_only_1_3(versions: &str) -> Result<bool> {
+    (versions.split(['|', ','])).try_fold(true, |is_only, version| {
+        match version.trim().to_ascii_lowercase().as_str() {
+            "tls13" => Ok(is_only),
+            "none" | "default" | "ssl2" | "ssl3" | "tls" | "tls11" | "tls12" => Ok(false),
+            _ => Err(malformed("sslProtocols must be like Tls12|Tls13")),
+        }
+    })
 }
 
 /// Loose, because the name of a password may be misspelt too.

@@ -82,11 +82,18 @@ impl Spelling {
     fn cut(scheme: Scheme, tls: bool, text: &str) -> Self {
         let (authority, tail) = text.split_at(text.find(['/', '?', '#']).unwrap_or(text.len()));
         let (login, hosts) = authority.split_at(authority.rfind('@').map_or(0, |at| at + 1));
+        // To other clients, a port or a database with no host is on this machine.
+        let lacks_host = hosts.starts_with(':') && !hosts.contains(',')
+            || hosts.is_empty() && tail.starts_with('/') && tail.len() > 1;
+        let host = match scheme != Scheme::Unix && lacks_host {
+            true => "localhost",
+            false => "",
+        };
         Self {
             scheme,
             tls,
             login: login.into(),
-            hosts: hosts.into(),
+            hosts: [host, hosts].concat(),
             tail: tail.into(),
         }
     }
@@ -170,7 +177,19 @@ fn has_port(host: &str) -> bool {
 fn as_query(options: &[&str]) -> String {
     let escape = |text: &str| utf8_percent_encode(text.trim(), NON_ALPHANUMERIC).to_string();
     let pairs: Vec<_> = (options.iter().filter_map(|option| option.split_once('=')))
+        .filter(|(name, value)| !is_idle(name, value))
         .map(|(name, value)| format!("{}={}", escape(name), escape(value)))
         .collect();
     format!("?{}", pairs.join("&"))
+}
+
+/// Whether an option of StackExchange.Redis asks nothing of this client. In a URL, `name` may be a
+/// Sentinel master's, but here it is the client's own.
+fn is_idle(name: &str, value: &str) -> bool {
+    match name.trim().to_ascii_lowercase().as_str() {
+        "name" => true,
+        "servicename" | "sslhost" | "sslprotocols" | "tunnel" => value.trim().is_empty(),
+        // This tells that client not to use a command.
+        other => other.starts_with('$') && value.trim().is_empty(),
+    }
 }

@@ -252,3 +252,22 @@ fn a_missing_or_foreign_client_certificate_is_denied() {
         }
     }
 }
+
+#[test]
+fn a_connection_string_can_refuse_tls_1_2() -> Result<()> {
+    let certificates = fixture::Tls::generate();
+    let server = Server::launch(&Setup {
+        tls: Some(certificates.clone()),
+        ..Setup::with_args(&["--tls-protocols", "TLSv1.2"])
+    });
+    let connect = |versions| {
+        let text = format!(
+            "127.0.0.1:{},ssl=True,sslProtocols={versions}",
+            server.port()
+        );
+        let tls = Tls::new().ca(certificates.ca_pem());
+        Client::builder(text).tls(tls).build()
+    };
+    fails(connect("Tls13"), Unavailable, "no TLS version");
+    connect("Tls12|Tls13").map(drop)
+}
