@@ -53,8 +53,8 @@ pub enum OnceFailure {
 
 /// Any failure of this crate. Branch on [`kind`](Self::kind).
 ///
-/// `Display` names the lock and the cause, and never a password. [`source`](StdError::source) is that
-/// cause alone, with nothing behind it.
+/// `Display` names the lock and the cause, and never a password. [`source`](StdError::source) gives only
+/// a cause that the message leaves out, so a report of the whole chain says everything once.
 #[derive(Clone)]
 pub struct Error(Box<Details>);
 
@@ -64,6 +64,8 @@ struct Details {
     lock: Option<String>,
     message: String,
     source: Option<Arc<dyn StdError + Send + Sync>>,
+    /// The message has the source's words, though they may be escaped or cut short.
+    quotes_source: bool,
     once_failure: Option<OnceFailure>,
     in_doubt: bool,
 }
@@ -84,16 +86,23 @@ impl Error {
             lock: None,
             message: message.into(),
             source: None,
+            quotes_source: false,
             once_failure: None,
             in_doubt: true,
         }))
     }
 
-    /// Attaches the cause that [`source`](StdError::source) returns.
+    /// Attaches the cause that [`underlying`](Self::underlying) returns.
     #[must_use]
     pub fn with_source(mut self, source: impl Into<Box<dyn StdError + Send + Sync>>) -> Self {
         self.0.source = Some(source.into().into());
+        self.0.quotes_source = false;
         self
+    }
+
+    /// The cause, such as an [`io::Error`](std::io::Error), whether or not the message quotes it.
+    pub fn underlying(&self) -> Option<&(dyn StdError + 'static)> {
+        self.0.source.as_deref().map(|source| source as _)
     }
 
     /// What to do next.
@@ -165,11 +174,10 @@ impl Error {
         cause: impl Into<Box<dyn StdError + Send + Sync>>,
     ) -> Self {
         let cause = cause.into();
-        Self::new(
-            kind,
-            printable(&shorten(&format!("{context}: {cause}"), 1024)),
-        )
-        .with_source(cause)
+        let message = printable(&shorten(&format!("{context}: {cause}"), 1024));
+        let mut error = Self::new(kind, message).with_source(cause);
+        error.0.quotes_source = true;
+        error
     }
 
     pub(crate) fn is_unavailable(&self) -> bool {
@@ -230,6 +238,9 @@ impl fmt::Debug for Error {
 
 impl StdError for Error {
     fn source(&self) -> Option<&(dyn StdError + 'static)> {
-        self.0.source.as_deref().map(|source| source as _)
+        let is_quoted = |cause: &dyn StdError| {
+            self.0.quotes_source || self.0.message.contains(&cause.to_string())
+        };
+        self.underlying().filter(|cause| !is_quoted(*cause))
     }
 }

@@ -83,7 +83,7 @@ impl StdError for Unexplained {}
 
 /// The server's words, if the error is a reply whose code says nothing.
 pub(crate) fn unexplained(error: &Error) -> Option<&str> {
-    Some(&error.source()?.downcast_ref::<Unexplained>()?.0)
+    Some(&error.underlying()?.downcast_ref::<Unexplained>()?.0)
 }
 
 /// An error reply.

@@ -48,7 +48,11 @@ fn fenced_postgres() {
     let database = fixture::Postgres::start();
     let report = run("fenced_postgres", &[("DATABASE_URL", &database.url())]);
     let counts = Vec::from_iter(report.lines().map(|line| &line[..3]));
-    assert_eq!(counts, ["495", "495", "495", "495", "500", "500"], "{report}");
+    assert_eq!(
+        counts,
+        ["495", "495", "495", "495", "500", "500"],
+        "{report}"
+    );
 }
 
 #[test]

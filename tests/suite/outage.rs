@@ -1,7 +1,5 @@
 //! Servers that are silent, gone or full. Every call ends.
 
-use std::error::Error as _;
-
 use crate::support::*;
 
 #[test]
@@ -9,7 +7,8 @@ fn a_refused_connection_fails_at_once_unless_the_client_is_lazy() -> Result<()> 
     let server = Server::start();
     server.kill();
     let error = within(SLACK, || error(Client::connect(server.url())));
-    assert!(error.kind() == Unavailable && error.source().unwrap().to_string().contains("refused"));
+    let cause = error.underlying().unwrap().to_string();
+    assert!(error.kind() == Unavailable && cause.contains("refused"));
     let lock = Client::builder(server.url()).lazy().build()?.mutex("a");
     assert_eq!(kind(lock.try_lock()), Unavailable);
     server.restart();

@@ -120,14 +120,19 @@ fn an_outage_is_one_warning_when_it_begins_and_one_when_it_ends() {
 }
 
 #[test]
-fn a_chain_of_causes_names_the_cause_only_in_the_message_and_once_after_it() -> Result<()> {
+fn a_chain_of_causes_names_the_cause_once() -> Result<()> {
     #[track_caller]
     fn check(error: Error, cause: &str) {
         let first: &dyn std::error::Error = &error;
         let chain = std::iter::successors(Some(first), |error| error.source());
         let counts = chain.map(|link| link.to_string().matches(cause).count());
-        assert_eq!(Vec::from_iter(counts), [1, 1], "{error}");
+        assert_eq!(Vec::from_iter(counts), [1], "{error}");
+        assert!(error.underlying().unwrap().to_string().contains(cause));
     }
+    let of_a_store = |message| Error::new(Unavailable, message).with_source("disk full");
+    check(of_a_store("cannot write: disk full"), "disk full");
+    assert!(std::error::Error::source(&of_a_store("cannot write")).is_some());
+
     let server = Server::start();
     let client = proxied(&server, |builder| builder.outage_timeout(Duration::ZERO));
     let once = client.once("k", secs(60));

@@ -54,6 +54,10 @@ fn serve(client: &Client) {
             "list" => client.list("").map(holders::describe),
             "once" => records::run(client, &request),
             "names" => names::all(request.text("value")),
+            "has_source" => {
+                let error = Client::connect(request.text("url")).unwrap_err();
+                Ok(std::error::Error::source(&error).is_some().into())
+            }
             other => panic!("no such request: {other}"),
         };
         match answer {

@@ -4,4 +4,5 @@ mod api;
 mod breaks;
 mod calendars;
 mod command;
+mod errors;
 mod features;
