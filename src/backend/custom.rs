@@ -55,6 +55,10 @@ impl<S: Store> Backend for Custom<S> {
         })
     }
 
+    fn keeps_marks_apart(&self) -> bool {
+        false
+    }
+
     fn fixed_lane(&self, key: &str) -> Option<u64> {
         Some(shield("lane", || Ok(self.0.lane(key))).unwrap_or(0))
     }

@@ -69,6 +69,11 @@ pub(crate) trait Backend: Send + Sync + 'static {
         1
     }
 
+    /// Whether a late copy of a run-once job's mark can never replace its result.
+    fn keeps_marks_apart(&self) -> bool {
+        true
+    }
+
     /// A waiter of the back end's own kind, or `None` if calling `acquire` again and again will do.
     fn waiter(self: Arc<Self>) -> Option<Box<dyn Waiter>> {
         None

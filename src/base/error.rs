@@ -43,12 +43,15 @@ pub enum OnceFailure {
     BadKey,
     /// The key was already used with another fingerprint. Nothing ran for this request.
     DifferentRequest,
-    /// The window, lease or size limit is out of range. Nothing ran.
+    /// The window, lease or size limit is out of range, or the fingerprint is not JSON. Nothing ran.
     BadSetting,
     /// The work ran, in this call or an earlier one, but its result was too large or was not JSON.
     ResultNotKept,
     /// The work ran, but its stored result does not decode as the type that was asked for.
     ResultUndecodable,
+    /// An earlier attempt began and stored no result, and the job runs
+    /// [at most once](crate::Once::at_most_once). Nothing ran for this request.
+    Unfinished,
 }
 
 /// Any failure of this crate. Branch on [`kind`](Self::kind).

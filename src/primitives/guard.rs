@@ -59,11 +59,15 @@ pub(super) use local_queries;
 #[clippy::has_significant_drop]
 pub struct Guard {
     pub(super) entry: Entry,
+    pub(super) unfinished_attempts: u32,
 }
 
 impl Guard {
     pub(super) fn new(entry: Entry) -> Self {
-        Self { entry }
+        Self {
+            entry,
+            unfinished_attempts: 0,
+        }
     }
 
     pub(super) fn view(&self) -> &Arc<View> {
@@ -75,6 +79,12 @@ impl Guard {
     /// How many times this thread has the lock: 1, and one more for each re-entry.
     pub fn hold_count(&self) -> usize {
         self.entry.count()
+    }
+
+    /// In the work of a [`Once`](crate::Once): how many [earlier attempts](crate::Once#unfinished-attempts)
+    /// began and stored no result, and so may have had their effect. Zero for any other guard.
+    pub fn unfinished_attempts(&self) -> u32 {
+        self.unfinished_attempts
     }
 
     /// Makes the lock last at least `duration` from now. It never shortens a lease.

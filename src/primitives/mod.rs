@@ -9,7 +9,6 @@ pub(crate) mod lease;
 pub(crate) mod multi;
 pub(crate) mod mutex;
 pub(crate) mod once;
-mod record;
 pub(crate) mod rw_lock;
 pub(crate) mod schedule;
 pub(crate) mod semaphore;

@@ -44,6 +44,7 @@ mod stored;
 mod support;
 mod topology;
 mod tracking;
+mod unfinished;
 mod urls;
 mod user_code;
 mod values;

@@ -204,38 +204,40 @@ pub(super) fn force(claim: &Claim) -> Request<'static> {
     begin(&scripts::for_claim(claim).force, claim, Keys::All)
 }
 
+/// The helper keys of a run-once job: its result, and the mark that its work has begun.
+pub(super) const RECORD_PARTS: [&str; 2] = ["record", "begun"];
+
+fn about_record(script: &'static Script, name: &Name) -> Request<'static> {
+    let (mut request, mut helpers) = (Request::script(script, 3), HelperKeys::of(name));
+    request.command.arg(name.key());
+    for part in RECORD_PARTS {
+        request.command.arg(helpers.named(part));
+    }
+    request
+}
+
 pub(super) fn read_record(name: &Name, longest: Option<usize>, until: Instant) -> Request<'static> {
-    let mut request = Request::script(&scripts::READ_RECORD, 2);
-    let command = request.command.arg(name.key());
-    command
-        .arg(HelperKeys::of(name).named("record"))
-        .arg(longest);
+    let mut request = about_record(&scripts::READ_RECORD, name);
+    request.command.arg(longest);
     request.expecting(ReplySize::Record { until })
 }
 
-pub(super) fn get_record(name: &Name, until: Instant) -> Request<'static> {
+pub(super) fn get_record(name: &Name, part: &str, until: Instant) -> Request<'static> {
     let command = redis::cmd("GET")
-        .arg(HelperKeys::of(name).named("record"))
+        .arg(HelperKeys::of(name).named(part))
         .take();
     Request::plain(command).expecting(ReplySize::Record { until })
 }
 
 pub(super) fn write_record<'a>(claim: &Claim, record: &'a [u8], window: Duration) -> Request<'a> {
-    let mut request = Request::script(&scripts::RECORD, 2);
-    request
-        .command
-        .arg(claim.key())
-        .arg(HelperKeys::of(&claim.name).named("record"));
+    let mut request = about_record(&scripts::RECORD, &claim.name);
     request.command.arg(claim.id()).arg(millis(window));
     request.replicated().ending_with(record)
 }
 
 pub(super) fn remove_record(claim: &Claim) -> Request<'static> {
-    let mut request = Request::script(&scripts::FORGET, 2);
-    let command = request.command.arg(claim.key());
-    command
-        .arg(HelperKeys::of(&claim.name).named("record"))
-        .arg(claim.id());
+    let mut request = about_record(&scripts::FORGET, &claim.name);
+    request.command.arg(claim.id());
     request.replicated()
 }
 

@@ -14,6 +14,7 @@ mod seatless;
 mod shard_list;
 mod waiter;
 
+use std::cell::Cell;
 use std::sync::{Arc, Once};
 use std::task::Waker;
 use std::time::{Duration, Instant};
@@ -313,19 +314,29 @@ impl Backend for RedisStore {
 
     fn read_record(&self, claim: &Claim, deadline: Instant) -> Result<Option<Vec<u8>>> {
         let name = &claim.name;
+        let [get, get_mark] =
+            calls::RECORD_PARTS.map(|part| move || calls::get_record(name, part, deadline));
         let read = |longest, by| {
-            let request = calls::read_record(name, longest, deadline);
-            let one_key = || Some(calls::get_record(name, deadline));
-            Result::Ok(self.call_or_else(name, &request, one_key, by)?.value)
+            let (request, is_split) = (
+                calls::read_record(name, longest, deadline),
+                Cell::new(false),
+            );
+            // While a slot migrates, its keys can only be read one at a time.
+            let one_key = || {
+                is_split.set(true);
+                Some(get())
+            };
+            match self.call_or_else(name, &request, one_key, by)?.value {
+                Value::Nil if is_split.get() => Ok(self.call(name, &get_mark(), by)?.value),
+                record => Result::Ok(record),
+            }
         };
         // The deadline allows for a large record. Until the server says that it has one, its silence
         // gets only the usual time. After that it is silent while it copies the record.
         let prompt = deadline.min(Instant::now() + self.servers.timeout);
         let mut record = read(Some(LONGEST_SCRIPTED_RECORD), prompt)?;
         if let Value::Int(_) = record {
-            record = self
-                .call(name, &calls::get_record(name, deadline), deadline)?
-                .value;
+            record = self.call(name, &get(), deadline)?.value;
             // A sharding proxy sends GET to the wrong server.
             if record == Value::Nil {
                 record = read(None, deadline)?;

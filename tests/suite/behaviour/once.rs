@@ -49,6 +49,47 @@ behaviours! {
         assert!(!once.run(returns("fresh"))?.replayed);
     }
 
+    fn a_run_is_told_of_each_attempt_that_stored_no_result(world) {
+        let (once, other) = (world.client.once("k", WINDOW), world.another());
+        let attempt = |earlier, ending: &dyn Fn() -> Result<&'static str>| {
+            once.run(|guard| {
+                assert_eq!(guard.unfinished_attempts(), earlier);
+                ending()
+            })
+        };
+        assert_eq!(kind(attempt(0, &|| Err(Error::new(Denied, "")))), Denied);
+        catch_unwind(AssertUnwindSafe(|| attempt(1, &|| resume_unwind(Box::new(()))))).unwrap_err();
+        let loses = || other.mutex("leasehold:once:k").force_unlock().map(|_| "stale");
+        assert_eq!(kind(attempt(2, &loses)), Lost);
+        assert_eq!(once.peek()?, None);
+        assert!(!attempt(3, &|| Ok("paid"))?.replayed);
+        assert!(once.forget()?);
+        assert!(!attempt(0, &|| Ok("paid"))?.replayed);
+    }
+
+    fn at_most_once_refuses_after_an_unfinished_attempt_until_it_is_forgotten(world) {
+        let once = |client: &Client| client.once("k", WINDOW).at_most_once();
+        let (first, second) = (once(&world.client), once(&world.another()));
+        error(first.run(|_| Err::<&str, _>(Error::new(Unavailable, "timed out"))));
+        for once in [&first, &second] {
+            invalid(once.run(|_| -> Result<&str> { panic!("it ran") }), Unfinished, "forget");
+        }
+        assert!(second.forget()?);
+        let mut duplicate = None;
+        first.run(|_| {
+            // An attempt that is still running is waited for.
+            duplicate = Some(task(move || second.run(returns("twice"))).blocked());
+            Ok::<_, Error>("paid")
+        })?;
+        assert_eq!(duplicate.unwrap().join()?.value, b"paid");
+    }
+
+    fn a_failed_attempt_is_forgotten_after_its_window(world) {
+        let once = world.client.once("k", ms(100)).at_most_once();
+        error(once.run(|_| Err::<&str, _>(Error::new(Denied, ""))));
+        eventually("the window to end", || once.run(returns("new")).is_ok());
+    }
+
     fn a_key_reused_for_another_request_is_an_error(world) {
         let once = |request| world.client.once("k", WINDOW).fingerprint(request).run(returns("paid"));
         once("100")?;
@@ -90,6 +131,30 @@ fn typed_results_are_replayed() -> Result<()> {
     let unfit = std::collections::HashMap::from([((1, 2), 3)]);
     let once = Client::in_memory().once("k", WINDOW);
     invalid(once.run_json(|_| Ok(unfit)), ResultNotKept, "not JSON");
+    Ok(())
+}
+
+#[cfg(feature = "serde")]
+#[test]
+fn a_values_fingerprint_does_not_depend_on_the_order_of_its_maps() -> Result<()> {
+    use std::collections::HashMap;
+
+    let once = Client::in_memory().once("k", WINDOW);
+    // Each map has an order of its own.
+    let request = |list: [u32; 2]| [HashMap::<_, _>::from_iter((0..50).map(|key| (key, list)))];
+    let run = |list| (once.clone().fingerprint_json(&request(list))).run(returns("paid"));
+    assert!(!run([1, 2])?.replayed && run([1, 2])?.replayed);
+    invalid(run([2, 1]), DifferentRequest, "different request");
+
+    // What is stored must mean the same in every release.
+    let once = Client::in_memory().once("k", WINDOW);
+    let value = serde_json::json!({ "to": "ann", "eur": [1, 2.5, null] });
+    once.clone().fingerprint_json(&value).run(returns("paid"))?;
+    let text = r#"{"eur":[1,2.5,null],"to":"ann"}"#;
+    assert!(once.clone().fingerprint(text).peek()?.is_some());
+
+    let unfit = once.fingerprint_json(&HashMap::from([((1, 2), 3)]));
+    invalid(unfit.run(returns("")), BadSetting, "JSON");
     Ok(())
 }
 

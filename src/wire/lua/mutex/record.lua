@@ -1,9 +1,17 @@
--- KEYS  lock, record
--- ARGV  claim id, window in ms, record
--- Reply 1 if the claim has the lock and the record is stored, else 0
+-- KEYS  lock, record, mark
+-- ARGV  claim id, ttl in ms, a record or a mark. A mark starts with a zero byte.
+-- Reply 1 if the claim has the lock and it is stored, else 0
+--
+-- A mark has a key of its own, since older releases refuse a record that they cannot read.
 
 if not is_mine(read(), ARGV[1]) then
   return 0
 end
-set_even_if_full(KEYS[2], ARGV[3], ARGV[2])
+if string.byte(ARGV[3]) ~= 0 then
+  set_even_if_full(KEYS[2], ARGV[3], ARGV[2])
+  redis.call('DEL', KEYS[3])
+elseif redis.call('EXISTS', KEYS[2]) == 0 then
+  -- Invariant 4: a late copy of a mark does nothing once the result is stored.
+  set_even_if_full(KEYS[3], ARGV[3], ARGV[2])
+end
 return 1

@@ -27,3 +27,16 @@ fn a_job_that_is_running_is_not_forgotten() {
         other.fails("forget", &once(), "Busy");
     });
 }
+
+#[test]
+fn a_job_whose_process_died_is_run_by_the_other_build() {
+    both_ways(|server, runner, other| {
+        runner.take(&once());
+        runner.process.kill();
+        let is_lock = |key: &String| !key.contains("leasehold:{");
+        let lock = server.keys().into_iter().find(is_lock).unwrap();
+        server.query::<()>(&["PEXPIRE", &lock, "1"]);
+        let call = with(&once(), json!({ "result": [7] }));
+        assert_eq!(other.ask("once", &call)["ran"], true);
+    });
+}

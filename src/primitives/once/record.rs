@@ -1,5 +1,4 @@
-//! The stored result of a run-once: a version byte, a flags byte, the fingerprint's SHA-256 if there
-//! is one, and then the result.
+//! What is stored for a run-once key: a mark from when its work begins, and then a record.
 
 use crate::{Error, ErrorKind, Result};
 
@@ -7,6 +6,25 @@ const VERSION: u8 = 1;
 const HAS_FINGERPRINT: u8 = 1;
 const NOT_KEPT: u8 = 2;
 
+/// A zero byte, which no record starts with, and then the count in four bytes.
+pub(super) struct Mark {
+    /// How many attempts have begun. None of them has stored a result.
+    pub(super) attempts: u32,
+}
+
+impl Mark {
+    pub(super) fn encode(&self) -> Vec<u8> {
+        [&[0][..], &self.attempts.to_be_bytes()].concat()
+    }
+
+    /// Later releases may add more after the count.
+    pub(super) fn decode(bytes: &[u8]) -> Option<Self> {
+        let attempts = u32::from_be_bytes(*bytes.strip_prefix(&[0])?.first_chunk()?);
+        Some(Self { attempts })
+    }
+}
+
+/// A version byte, a flags byte, the fingerprint's SHA-256 if there is one, and then the result.
 #[derive(Debug, PartialEq, Eq)]
 pub(super) struct Record<'a> {
     pub(super) fingerprint: Option<&'a [u8; 32]>,

@@ -1,0 +1,157 @@
+//! The requests of a run: reading the record, marking that the work has begun, and storing its result.
+
+use std::time::Duration;
+
+use super::record::{Mark, Record};
+use super::{Once, Outcome};
+use crate::acquire::{Patience, Wait};
+use crate::lease::View;
+use crate::wire::stamp::ClaimId;
+use crate::{Cancel, Error, ErrorKind, Mode, OnceFailure, Result};
+
+/// A mark must outlast its work. Without a `max_hold`, that is taken to last this long at most.
+const LONGEST_WORK: Duration = Duration::from_secs(24 * 3600);
+
+/// What the store has for a key.
+pub(super) enum Found {
+    Result(Outcome<Vec<u8>>),
+    /// No result, after this many attempts. The last may still be running, if the lock is held.
+    Attempts(u32),
+}
+
+impl Found {
+    pub(super) fn outcome(self) -> Option<Outcome<Vec<u8>>> {
+        match self {
+            Self::Result(outcome) => Some(outcome),
+            Self::Attempts(_) => None,
+        }
+    }
+}
+
+impl Once {
+    pub(super) fn read(&self, wait: &Wait) -> Result<Found> {
+        self.target
+            .ask(Mode::Mutex, ClaimId::NONE, |store, claim, _| {
+                let deadline = wait.deadline_after(self.timeout_for(self.max_result_size));
+                (store.read_record(claim, deadline))
+                    .or_else(|error| wait.interrupts.ensure_none().and(Err(error)))?
+                    .map_or(Ok(Found::Attempts(0)), |record| self.decode(record))
+            })
+    }
+
+    /// Reads the record under the lock, and fails unless it has a result or the work may begin.
+    pub(super) fn read_as_holder(&self, view: &View, wait: &Wait) -> Result<Found> {
+        let found = self.read(wait)?;
+        if let Found::Attempts(unfinished) = found {
+            view.ensure_held()?;
+            if unfinished > 0 && self.at_most_once {
+                let message = "an earlier attempt began and stored no result, so the work may have \
+                               been done; check its effect, and forget the key to run it again";
+                let error = Error::invalid(message).because(OnceFailure::Unfinished);
+                return self.target.named(|| Err(error));
+            }
+        }
+        Ok(found)
+    }
+
+    fn decode(&self, mut bytes: Vec<u8>) -> Result<Found> {
+        if let Some(Mark { attempts }) = Mark::decode(&bytes) {
+            return Ok(Found::Attempts(attempts));
+        }
+        let record = Record::decode(&bytes)?;
+        if (record.fingerprint.zip(self.hash())).is_some_and(|(theirs, ours)| theirs != ours) {
+            let error = Error::invalid("the key was already used for a different request");
+            return Err(error.because(OnceFailure::DifferentRequest));
+        }
+        if record.result.is_none() {
+            let error = Error::invalid("the work already ran, but its result could not be stored");
+            return Err(error.because(OnceFailure::ResultNotKept));
+        }
+        bytes.drain(..record.header().len());
+        Ok(Found::Result(Outcome {
+            value: bytes,
+            replayed: true,
+        }))
+    }
+
+    /// Counts one more attempt, after `unfinished` others. The work may begin only once this succeeds.
+    pub(super) fn begin(&self, view: &View, unfinished: u32) -> Result<()> {
+        let attempts = unfinished.saturating_add(1);
+        let ttl = self.window + self.target.terms.max_hold.unwrap_or(LONGEST_WORK);
+        let may_repeat = self.target.engine.core.store.keeps_marks_apart();
+        (self.write(view, &Mark { attempts }.encode(), ttl, may_repeat))
+            .and_then(|()| view.ensure_held())
+            .inspect_err(|_| self.settle(view, unfinished))
+    }
+
+    /// Leaves the count of attempts that stored no result, for one window from now. If this fails, the
+    /// mark only errs on the safe side.
+    pub(super) fn settle(&self, view: &View, attempts: u32) {
+        let ttl = match attempts {
+            0 => Duration::from_millis(1),
+            _ => self.window,
+        };
+        let _ = self.write(view, &Mark { attempts }.encode(), ttl, false);
+    }
+
+    /// Stores what the work gave. An error in `result` means that it ran, but has no result to store.
+    pub(super) fn finish(&self, view: &View, result: Result<Vec<u8>>) -> Result<Outcome<Vec<u8>>> {
+        let result = result.and_then(|bytes| self.check_size(bytes));
+        let header = Record {
+            fingerprint: self.hash(),
+            result: result.as_deref().ok(),
+        }
+        .header();
+        // A result can be large, so the header goes on and comes off in place.
+        let (mut record, kept) = match result {
+            Ok(bytes) => (bytes, Ok(())),
+            Err(error) => (Vec::new(), Err(error)),
+        };
+        record.reserve_exact(header.len());
+        record.splice(..0, header.iter().copied());
+        let context = "the work ran, but its result was not stored";
+        (self.write(view, &record, self.window, true))
+            .map_err(|cause| cause.within(ErrorKind::Lost, context))?;
+        self.target.named(|| kept)?;
+        record.drain(..header.len());
+        Ok(Outcome {
+            value: record,
+            replayed: false,
+        })
+    }
+
+    fn check_size(&self, result: Vec<u8>) -> Result<Vec<u8>> {
+        let (size, limit) = (result.len(), self.max_result_size);
+        if size > limit {
+            return Err(Error::invalid(format!(
+                "the work ran, but its result of {size} bytes is over the max_result_size of {limit}"
+            ))
+            .because(OnceFailure::ResultNotKept));
+        }
+        Ok(result)
+    }
+
+    /// A write is part of the work, so no deadline, cancellation or shutdown stops it. With `may_repeat`
+    /// it outlasts an outage for as long as the lock does.
+    fn write(&self, view: &View, record: &[u8], ttl: Duration, may_repeat: bool) -> Result<()> {
+        let (never, timeout) = (Cancel::new(), self.timeout_for(record.len()));
+        let timeouts = (timeout, self.target.engine.core.settings.outage_timeout);
+        let wait = Wait::new(Patience::Forever, timeouts, None, never);
+        view.stop_turns();
+        // The store checks the owner, and the key may be ours even if the hold has given up.
+        let write = || {
+            (self.target).ask(Mode::Mutex, view.claim().id, |store, claim, _| {
+                (store.write_record(claim, record, ttl, wait.request_deadline())?)
+                    .then_some(())
+                    .ok_or_else(|| Error::new(ErrorKind::Lost, "the lock's key is gone"))
+            })
+        };
+        wait.through_outage(|| may_repeat && view.is_held(), write)
+    }
+
+    /// The time for a request that carries `bytes` of result.
+    fn timeout_for(&self, bytes: usize) -> Duration {
+        let core = &self.target.engine.core;
+        core.settings.request_timeout * core.store.timeouts_for(bytes)
+    }
+}
