@@ -77,6 +77,11 @@ pub(crate) trait Backend: Send + Sync + 'static {
     /// Wakes `waker` whenever held keys may have been lost, so that they are renewed at once.
     fn on_change(&self, _waker: Waker) {}
 
+    /// Whether a late copy of a run-once job's mark can never replace its result.
+    fn keeps_marks_apart(&self) -> bool {
+        true
+    }
+
     /// A waiter of the back end's own kind, or `None` if calling `acquire` again and again will do.
     fn waiter(self: Arc<Self>) -> Option<Box<dyn Waiter>> {
         None

@@ -27,6 +27,8 @@ mod locked;
 mod long_waits;
 mod lost_messages;
 mod manual;
+#[cfg(target_os = "linux")]
+mod other_systems;
 mod outage;
 mod ownership;
 mod peers;
@@ -43,6 +45,7 @@ mod stored;
 mod support;
 mod topology;
 mod tracking;
+mod unfinished;
 mod urls;
 mod user_code;
 mod values;
