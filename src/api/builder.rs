@@ -341,12 +341,11 @@ impl ClientBuilder {
                     &reporter,
                 )?;
                 let identity = servers.identity.clone();
-                let store = RedisStore::new(servers, Arc::clone(&prefix), self.poll_every)?;
+                let store = RedisStore::start(servers, Arc::clone(&prefix), self.poll_every)?;
                 if !self.lazy {
                     store.connect()?;
                     reporter.flush();
                 }
-                let store = Arc::new(store);
                 (store.clone(), identity, Some(BuiltIn::Redis(store)))
             }
         };

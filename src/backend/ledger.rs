@@ -1,5 +1,6 @@
 //! Where a schedule keeps its last run, plan and pause, beside its lock. Only the built-in stores have one.
 
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use crate::base::Name;
@@ -16,7 +17,12 @@ pub(crate) enum Part {
 
 pub(crate) trait Ledger: Send + Sync {
     /// The store's clock, as time since 1970, and the text of each part.
-    fn read(&self, lock: &Name, parts: &[Part], by: Instant) -> Result<(Duration, Vec<String>)>;
+    fn read(
+        &self,
+        lock: &Arc<Name>,
+        parts: &[Part],
+        by: Instant,
+    ) -> Result<(Duration, Vec<String>)>;
 
     /// Changes the run record from the one that was read to a new one, and says whether it did. The
     /// claim must have its lock, or have written the stored record, which is then marked ` lost=1`. Only
@@ -32,7 +38,7 @@ pub(crate) trait Ledger: Send + Sync {
     /// Changes a plan or pause from the text that was read to a new one, and says whether it did.
     fn swap(
         &self,
-        lock: &Name,
+        lock: &Arc<Name>,
         part: Part,
         change: [&str; 2],
         ttl: Option<Duration>,

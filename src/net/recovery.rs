@@ -37,7 +37,18 @@ impl Servers {
         life.is_some_and(|life| life.changed_at > Some(moment))
     }
 
-    /// The same, but it asks the server if no change is known, and gives the change.
+    /// Whether the key's server has followed an earlier life within this time. This never blocks.
+    pub(crate) fn has_replaced_within(&self, key: &str, time: Duration) -> bool {
+        let life = self
+            .router
+            .cached(key)
+            .and_then(|it| it.connections.peer.life());
+        life.is_some_and(|life| {
+            life.is_successor() && life.changed_at.is_some_and(|at| at.elapsed() < time)
+        })
+    }
+
+    /// Like [`has_changed_since`](Self::has_changed_since), but it asks the server if no change is known, and gives the change.
     pub(crate) fn change_since(
         &self,
         key: &str,
@@ -61,13 +72,31 @@ impl Servers {
         Ok(life.began().map(|began| Change { noticed, began }))
     }
 
-    /// Whether the key's server evicts keys that expire. This never blocks.
-    pub(crate) fn evicts(&self, key: &str) -> bool {
+    /// Whether any server has been seen to evict keys that expire. This never blocks.
+    pub(crate) fn evicts(&self) -> bool {
+        self.router.history.has_evicting()
+    }
+
+    /// Connects to the key's server if no server is known yet, so that [`evicts`](Self::evicts) is right.
+    pub(crate) fn get_to_know(&self, key: &str, deadline: Instant) -> Result<()> {
+        if self.router.history.is_empty() {
+            let server = self.router.route(key, deadline)?;
+            if let Known::Nothing = server.connections.peer.known() {
+                (server.connections.greet(deadline))
+                    .inspect_err(|_| self.router.failed(&server))?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Whether a write to the key would wait for a replica. This never blocks.
+    pub(crate) fn awaits_replicas(&self, key: &str) -> bool {
         let life = self
             .router
             .cached(key)
             .and_then(|it| it.connections.peer.life());
-        life.is_some_and(|life| life.evicts())
+        let keeping_up = life.map_or(0, |life| life.replicas(|it| it.keeping_up));
+        self.router.pooling.replica_acks.unwrap_or(keeping_up) > 0
     }
 
     /// A lease, or a time to wait in an outage, that outlasts a failover. A renewal comes at a third of

@@ -1,5 +1,6 @@
 //! A command or script call, and its reply.
 
+use std::sync::OnceLock;
 use std::time::{Duration, Instant};
 
 use redis::{Arg, Cmd, Value};
@@ -8,12 +9,17 @@ use redis::{Arg, Cmd, Value};
 pub(crate) struct Script {
     source: String,
     hash: String,
+    wrapped: OnceLock<Box<Script>>,
 }
 
 impl Script {
     pub(crate) fn new(source: String) -> Self {
         let hash = redis::Script::new(&source).get_hash().to_owned();
-        Self { source, hash }
+        Self {
+            source,
+            hash,
+            wrapped: OnceLock::new(),
+        }
     }
 }
 
@@ -97,6 +103,37 @@ impl<'a> Request<'a> {
         words.take(count.unwrap_or(0)).collect()
     }
 
+    /// A call of the script that `wrap` makes of this one, with more keys after its own and an argument
+    /// before its own. `wrap` must be the same at every call.
+    pub(crate) fn wrapped(
+        &self,
+        wrap: fn(&str) -> String,
+        more_keys: &[String],
+        first: usize,
+    ) -> Option<Self> {
+        let (script, keys) = (self.script?, self.keys());
+        let script = script
+            .wrapped
+            .get_or_init(|| Box::new(Script::new(wrap(&script.source))));
+        let mut command = Request::script(script, keys.len() + more_keys.len()).command;
+        command.arg(&keys).arg(more_keys).arg(first);
+        for argument in self.command.args_iter().skip(3 + keys.len()) {
+            if let Arg::Simple(bytes) = argument {
+                command.arg(bytes);
+            }
+        }
+        let wrapped = Self {
+            command,
+            script: Some(script),
+            ..*self
+        };
+        Some(if self.payload.is_some() {
+            wrapped.with_source()
+        } else {
+            wrapped
+        })
+    }
+
     pub(crate) fn replicated(mut self) -> Self {
         self.is_replicated = true;
         self
@@ -122,7 +159,7 @@ impl<'a> Request<'a> {
     }
 
     /// A copy of a request that [can share](Self::can_share), for another thread to send.
-    pub(super) fn to_owned(&self) -> Request<'static> {
+    pub(crate) fn to_owned(&self) -> Request<'static> {
         Request {
             command: self.command.clone(),
             payload: None,

@@ -72,7 +72,11 @@ impl Socket {
         // macOS refuses these if the peer has already hung up. The first read then says so, or gives
         // the server's last words.
         let _ = stream.set_nodelay(true);
-        let _ = SockRef::from(&stream).set_tcp_keepalive(&TcpKeepalive::new().with_time(KEEPALIVE).with_interval(KEEPALIVE));
+        let _ = SockRef::from(&stream).set_tcp_keepalive(
+            &TcpKeepalive::new()
+                .with_time(KEEPALIVE)
+                .with_interval(KEEPALIVE),
+        );
         Self::new(Stream::Tcp(stream))
     }
 

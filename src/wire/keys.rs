@@ -54,7 +54,7 @@ pub(crate) fn type_of(prefix: &str, key: &[u8]) -> Option<&'static str> {
     Some(match rest.split([':', '-']).next()? {
         "line" | "waiters" => "hash",
         "signal" | "claim" => "list",
-        "queue" | "readers" | "tickets" => "zset",
+        "queue" | "readers" | "tickets" | "register" => "zset",
         _ => "string",
     })
 }
@@ -92,6 +92,11 @@ impl<'a> HelperKeys<'a> {
     /// One counter serves a whole slot, so the number of keys does not grow with names (invariant 6).
     pub(crate) fn counter(&mut self) -> &str {
         self.write(&["token"])
+    }
+
+    /// What has no TTL in a slot of a server that evicts, and when each may be removed.
+    pub(crate) fn register(&mut self) -> &str {
+        self.write(&["register"])
     }
 
     fn write(&mut self, parts: &[&str]) -> &str {

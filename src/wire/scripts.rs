@@ -19,7 +19,7 @@ pub(crate) struct Scripts {
     pub(crate) force: Script,
 }
 
-static STRING: LazyLock<Scripts> = LazyLock::new(|| {
+pub(crate) static STRING: LazyLock<Scripts> = LazyLock::new(|| {
     let acquire = include_str!("lua/shortcut/acquire.lua");
     mutex(
         STRING_FORMAT,
@@ -68,6 +68,8 @@ pub(crate) static SHARD_LIST: LazyLock<Script> =
     LazyLock::new(|| Script::new([COMMON, include_str!("lua/shard_list.lua")].concat()));
 pub(crate) static MARKER: LazyLock<Script> =
     LazyLock::new(|| Script::new([COMMON, include_str!("lua/marker.lua")].concat()));
+pub(crate) static PUT_BACK: LazyLock<Script> =
+    LazyLock::new(|| Script::new(include_str!("lua/put_back.lua").into()));
 pub(crate) static INSPECT: LazyLock<Script> =
     LazyLock::new(|| Script::new([COMMON, include_str!("lua/inspect.lua")].concat()));
 
@@ -78,6 +80,12 @@ pub(crate) fn for_claim(claim: &Claim) -> &'static Scripts {
         (Mode::Mutex, Format::Timestamp) => &TIMESTAMP,
         (Mode::Read | Mode::Write | Mode::Permits { .. }, _) => &SHARED,
     }
+}
+
+/// The same script for a server that evicts keys with a TTL. See `lua/copies.lua`.
+pub(crate) fn with_copies(source: &str) -> String {
+    let copies = include_str!("lua/copies.lua");
+    format!("{copies}return finish((function()\n{source}\nend)())")
 }
 
 fn mutex(format: &str, shortcuts: [&str; 2]) -> Scripts {

@@ -107,7 +107,8 @@ fn a_black_holed_holder_knows_before_a_rival_enters() -> Result<()> {
 #[test]
 fn lock_waits_through_an_outage_for_the_stated_time() -> Result<()> {
     let server = Server::start();
-    let patient = direct(&server).mutex("a");
+    // After a restart it waits for its own lease.
+    let patient = direct(&server).mutex("a").lease(SHORT);
     let hasty = Client::builder(server.url())
         .outage_timeout(ms(300))
         .build()?
@@ -117,13 +118,13 @@ fn lock_waits_through_an_outage_for_the_stated_time() -> Result<()> {
     assert_eq!(in_parallel(8, |_| kind(hasty.lock())), [Unavailable; 8]);
     assert!((ms(300)..ms(300) + SLACK).contains(&started.elapsed()));
     server.restart();
-    within(SLACK, || patient.join()).map(drop)
+    within(SHORT + SLACK, || patient.join()).map(drop)
 }
 
 #[test]
 fn the_first_call_after_a_restart_works_with_a_pool_of_dead_connections() -> Result<()> {
     let server = Server::start();
-    let client = direct(&server);
+    let client = Client::builder(server.url()).trust_persistence().build()?;
     in_parallel(8, |name| {
         (0..20).for_each(|_| drop(client.mutex(name.to_string()).lock().unwrap()))
     });
@@ -182,10 +183,10 @@ fn many_lost_holds_wait_out_one_timeout_at_a_drop_or_a_threads_end() -> Result<(
 }
 
 #[test]
-fn a_lock_that_a_restart_removed_is_reported_at_unlock() -> Result<()> {
+fn a_lock_that_was_flushed_is_reported_at_unlock() -> Result<()> {
     let server = Server::start();
     let guard = direct(&server).mutex("a").lock()?;
-    server.restart();
+    server.query::<()>(&["FLUSHALL"]);
     fails(guard.unlock(), Lost, "key is gone");
     Ok(())
 }

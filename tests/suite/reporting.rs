@@ -40,23 +40,6 @@ fn logs_have_the_right_levels_escape_names_and_hold_no_secret() {
 }
 
 #[test]
-fn an_eviction_policy_is_warned_of_once() {
-    alone(|| {
-        let logs = Logs::capture();
-        let server =
-            Server::start_with(&["--maxmemory", "1gb", "--maxmemory-policy", "volatile-lru"]);
-        let client = direct(&server);
-        in_parallel(8, |name| {
-            drop(client.mutex(name.to_string()).lock().unwrap())
-        });
-        client.shutdown(Duration::ZERO);
-        eventually("the warning", || {
-            logs.count(Level::Warn, "volatile-lru") == 1
-        });
-    });
-}
-
-#[test]
 fn the_observer_and_the_counters_see_every_kind_of_event() -> Result<()> {
     use EventKind::{Acquired, Released, RenewalFailed, Waited};
     let (send, events) = crossbeam_channel::unbounded();

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::mem;
+use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
 use super::MemoryStore;
@@ -55,7 +56,12 @@ impl MemoryStore {
 }
 
 impl Ledger for MemoryStore {
-    fn read(&self, lock: &Name, parts: &[Part], _: Instant) -> Result<(Duration, Vec<String>)> {
+    fn read(
+        &self,
+        lock: &Arc<Name>,
+        parts: &[Part],
+        _: Instant,
+    ) -> Result<(Duration, Vec<String>)> {
         let ledger = &self.reach()?.ledger;
         let texts = parts
             .iter()
@@ -92,7 +98,7 @@ impl Ledger for MemoryStore {
 
     fn swap(
         &self,
-        lock: &Name,
+        lock: &Arc<Name>,
         part: Part,
         change: [&str; 2],
         ttl: Option<Duration>,

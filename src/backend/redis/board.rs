@@ -4,8 +4,8 @@ use std::time::{Duration, Instant};
 
 use redis::{FromRedisValue, Value, cmd, from_redis_value_ref};
 
-use super::RedisStore;
 use super::calls::{Keys, millis};
+use super::store::RedisStore;
 use crate::backend::board::{Blockers, Board, Entry, MOST_LISTED};
 use crate::base::Name;
 use crate::net::{ReplySize, Request, unexpected};

@@ -230,41 +230,29 @@ pub(super) fn force(claim: &Claim) -> Request<'static> {
     begin(&scripts::for_claim(claim).force, claim, Keys::All)
 }
 
-/// The helper keys of a run-once job: its result, and the mark that its work has begun.
-pub(super) const RECORD_PARTS: [&str; 2] = ["record", "begun"];
-
-fn about_record(script: &'static Script, name: &Name) -> Request<'static> {
-    let (mut request, mut helpers) = (Request::script(script, 3), HelperKeys::of(name));
-    request.command.arg(name.key());
-    for part in RECORD_PARTS {
-        request.command.arg(helpers.named(part));
-    }
-    request
-}
-
-pub(super) fn read_record(name: &Name, longest: Option<usize>, until: Instant) -> Request<'static> {
-    let mut request = about_record(&scripts::READ_RECORD, name);
-    request.command.arg(longest);
-    request.expecting(ReplySize::Record { until })
-}
-
-pub(super) fn get_record(name: &Name, part: &str, until: Instant) -> Request<'static> {
+/// Reads a helper key that may hold a run-once record.
+pub(super) fn get(name: &Name, part: &str, until: Instant) -> Request<'static> {
     let command = redis::cmd("GET")
         .arg(HelperKeys::of(name).named(part))
         .take();
     Request::plain(command).expecting(ReplySize::Record { until })
 }
 
-pub(super) fn write_record<'a>(claim: &Claim, record: &'a [u8], window: Duration) -> Request<'a> {
-    let mut request = about_record(&scripts::RECORD, &claim.name);
-    request.command.arg(claim.id()).arg(millis(window));
-    request.replicated().ending_with(record)
+/// Removes the copy of a mutex if it is the claim's. A copy is a string with the id in it, as a plain lock is.
+pub(super) fn release_copy(claim: &Claim, copy: &str) -> Request<'static> {
+    let mut request = Request::script(&scripts::STRING.release, 1);
+    request.command.arg(copy).arg(claim.id());
+    request
 }
 
-pub(super) fn remove_record(claim: &Claim) -> Request<'static> {
-    let mut request = about_record(&scripts::FORGET, &claim.name);
-    request.command.arg(claim.id());
-    request.replicated()
+/// Reads a PTTL. `None` if the key has no expiry, or does not exist.
+pub(super) fn time_left(millis: i64) -> Option<Duration> {
+    millis.try_into().ok().map(Duration::from_millis)
+}
+
+/// Reads the reply to a removal. A second copy finds the key gone because the first removed it.
+pub(super) fn had_key(reply: crate::net::Reply) -> Result<bool> {
+    Ok(parse_flag(reply.value)? || reply.in_doubt)
 }
 
 /// Reads the last of `keys`. The first is the lock, by which a sharding proxy routes.

@@ -4,7 +4,8 @@ use std::time::{Duration, Instant};
 
 use redis::{Value, from_redis_value_ref};
 
-use super::{RedisStore, calls};
+use super::calls;
+use super::store::RedisStore;
 use crate::base::Name;
 use crate::net::unexpected;
 use crate::wire::Claim;
@@ -130,7 +131,7 @@ impl RedisStore {
         name: &Name,
         deadline: Instant,
     ) -> Result<Option<Duration>> {
-        let mut keys = super::keys::HelperKeys::of(name);
+        let mut keys = crate::wire::keys::HelperKeys::of(name);
         let found = self.contents(name, keys.named("record"), deadline)?.holders;
         Ok(found.first().and_then(Holder::time_left))
     }

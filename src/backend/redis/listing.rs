@@ -6,8 +6,9 @@ use std::time::{Duration, Instant};
 
 use redis::{Cmd, Value, cmd, from_redis_value_ref};
 
+use super::calls;
 use super::inspect::Contents;
-use super::{RedisStore, calls};
+use super::store::RedisStore;
 use crate::base::Name;
 use crate::net::{Ability, Request, Server, Via, unexpected};
 use crate::wire::values;

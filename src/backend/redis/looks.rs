@@ -9,9 +9,10 @@ use std::task::Waker;
 use redis::{Cmd, Value, cmd};
 
 use super::calls::{self, Busy, Reply, Role};
+use super::copies::protected;
 use super::pauses;
 use crate::backend::{Acquire, Parking};
-use crate::net::{Judge, Look, Request, SeatRank, Verdict};
+use crate::net::{Judge, Look, Request, SeatRank, Servers, Verdict};
 use crate::wire::stamp::ClaimId;
 use crate::wire::{Claim, values};
 use crate::{Format, Mode};
@@ -68,10 +69,14 @@ pub(super) fn for_seatless(request: &Acquire<'_>, waker: &Waker, has_ticket: boo
 ///
 /// It stops once our own clients hand the lock over. From then on releases do the waking, and a script
 /// from every waiter at every release would be a herd (invariant 8).
-pub(super) fn for_parked(request: &Acquire<'_>, busy: Busy) -> Look {
+pub(super) fn for_parked(servers: &Servers, request: &Acquire<'_>, busy: Busy) -> Look {
     let claim = request.claim;
     let (requests, judge): (_, Judge) = if claim.mode == Mode::Mutex {
-        let check = calls::acquire(claim, request.ttl, check_role(claim));
+        let check = protected(
+            servers,
+            &claim.name,
+            calls::acquire(claim, request.ttl, check_role(claim)),
+        );
         let judge = move |replies: &[Value]| match replies.last().map(calls::parse_acquire) {
             // Further checks would go on extending the grant of a waiter that is stuck.
             Some(Ok(Some(Reply::Granted(_)))) => Verdict::Acted,
@@ -105,7 +110,11 @@ pub(super) fn for_parked(request: &Acquire<'_>, busy: Busy) -> Look {
         (
             [
                 Request::plain(read_newest(claim)),
-                calls::acquire(&nobody, request.ttl, Role::Admit),
+                protected(
+                    servers,
+                    &claim.name,
+                    calls::acquire(&nobody, request.ttl, Role::Admit),
+                ),
             ],
             Box::new(judge),
         )

@@ -8,8 +8,8 @@ use std::task::Waker;
 use std::time::{Duration, Instant};
 
 use super::calls::{self, Busy, Reply, Role};
-use super::waiter::WaitState;
-use super::{looks, pauses};
+use super::wait_state::WaitState;
+use super::{copies, looks, pauses};
 use crate::backend::waiter::Listener;
 use crate::backend::{Acquire, GRACE, Grant};
 use crate::net::{self, Parked, Seat, Watch};
@@ -47,8 +47,14 @@ impl Listener for ParkedWaiter {
 }
 
 impl ParkedWaiter {
-    pub(super) fn begin(seat: Seat, request: &Acquire<'_>, busy: Busy) -> Option<Self> {
+    pub(super) fn begin(
+        state: &WaitState,
+        seat: Seat,
+        request: &Acquire<'_>,
+        busy: Busy,
+    ) -> Option<Self> {
         let acquire = calls::acquire(request.claim, request.ttl, Role::Woken);
+        let acquire = copies::protected(&state.store.servers, &request.claim.name, acquire);
         let pipeline = [&calls::block(request.claim), &acquire];
         let count = if values::races_foreigners(request.claim) {
             1
@@ -159,7 +165,11 @@ impl ParkedWaiter {
 
     fn begin_watch(&mut self, state: &WaitState, request: &Acquire<'_>) {
         if self.watch.is_none() {
-            self.watch = (state.store.servers).watch(looks::for_parked(request, self.busy));
+            self.watch = (state.store.servers).watch(looks::for_parked(
+                &state.store.servers,
+                request,
+                self.busy,
+            ));
         }
     }
 

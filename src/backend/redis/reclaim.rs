@@ -6,6 +6,7 @@
 use std::time::Instant;
 
 use super::calls::{self, parse_renewal};
+use super::copies::protected;
 use crate::Result;
 use crate::backend::{Renew, Renewal};
 use crate::net::{Servers, Via};
@@ -47,7 +48,11 @@ pub(super) fn reclaim_lost(
         };
         lost.retain(|(_, title, _)| title.confirmed < change.noticed);
         let call = |(renew, title, _): &(&'_ Renew<'_>, _, _)| {
-            calls::reclaim(renew.claim, title, renew.ttl, change.began)
+            protected(
+                servers,
+                &renew.claim.name,
+                calls::reclaim(renew.claim, title, renew.ttl, change.began),
+            )
         };
         let batch = Vec::from_iter(lost.iter().map(|it| (it.0.claim.key(), call(it))));
         servers.call_batch(via, &batch, deadline)

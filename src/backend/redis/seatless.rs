@@ -8,7 +8,7 @@
 use std::time::Duration;
 
 use super::calls::{Busy, PROVISIONAL, Role};
-use super::waiter::WaitState;
+use super::wait_state::WaitState;
 use super::{looks, pauses};
 use crate::Mode;
 use crate::backend::Acquire;

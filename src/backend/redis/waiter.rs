@@ -1,17 +1,18 @@
-//! One claim's wait in Redis. It parks on a connection of its own if it can get one (`baton`), and
+//! One claim's wait in Redis. It parks on a connection of its own if it can get one (`parked`), and
 //! otherwise leaves the looking to the server's watcher (`seatless`).
 
 use std::mem;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::RedisStore;
 use super::calls::{Busy, Reply, Role};
 use super::parked::ParkedWaiter;
 use super::seatless::Seatless;
+use super::store::RedisStore;
+use super::wait_state::WaitState;
 use crate::Result;
 use crate::backend::waiter::{self, Answer, Listener};
-use crate::backend::{Acquire, Backend, Parking, Release};
+use crate::backend::{Acquire, Parking};
 use crate::net::Seat;
 use crate::wire::Claim;
 
@@ -27,56 +28,10 @@ enum Tier {
     Seatless(Seatless),
 }
 
-/// What a claim's requests have shown so far.
-pub(super) struct WaitState {
-    pub(super) store: Arc<RedisStore>,
-    /// A copy of some request may still land.
-    pub(super) in_doubt: bool,
-    /// The last busy reply.
-    busy: Option<Busy>,
-    /// When the lock was last seen to have gone to someone else.
-    pub(super) passed_over: Option<Instant>,
-    /// The server has just refused BLPOP, and parking again before this would spin.
-    pub(super) park_after: Instant,
-}
-
-impl WaitState {
-    /// Sends one acquire on a pooled connection.
-    pub(super) fn send(&mut self, request: &Acquire<'_>, role: Role) -> Result<Reply> {
-        self.store.attempt(request, role, &mut self.in_doubt)
-    }
-
-    /// Leaves a tombstone, which ends the claim's BLPOP and refuses an acquire that is on its way.
-    pub(super) fn bury(&self, claim: &Claim, deadline: Instant) -> Result<()> {
-        self.store
-            .release(&Release::abandoning(claim, deadline))
-            .map(drop)
-    }
-
-    /// Notes a busy reply, and says whether the holder is the same as in the last one.
-    fn note(&mut self, busy: Busy) -> bool {
-        let is_same = self
-            .busy
-            .replace(busy)
-            .map(|last| last.holder == busy.holder);
-        if is_same == Some(false) {
-            self.passed_over = Some(Instant::now());
-        }
-        is_same == Some(true)
-    }
-}
-
 impl Waiter {
     pub(super) fn new(store: Arc<RedisStore>) -> Self {
-        let state = WaitState {
-            store,
-            in_doubt: false,
-            busy: None,
-            passed_over: None,
-            park_after: Instant::now(),
-        };
         Self {
-            state,
+            state: WaitState::new(store),
             tier: Tier::None,
         }
     }
@@ -100,7 +55,9 @@ impl Waiter {
             Tier::None => self.seat(request),
             _ => seat,
         };
-        if let Some(blocked) = seat.and_then(|seat| ParkedWaiter::begin(seat, request, busy)) {
+        if let Some(blocked) =
+            seat.and_then(|seat| ParkedWaiter::begin(&self.state, seat, request, busy))
+        {
             self.tier = Tier::Parked(Box::new(blocked));
         }
         match &mut self.tier {

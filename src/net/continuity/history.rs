@@ -1,12 +1,14 @@
 //! The lives that one client has known, from which it judges how each new one began.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::{Acquire, Release};
 use std::task::Waker;
 
 use parking_lot::{Mutex, RwLock};
 
 use super::clock::Step;
-use super::facts::Facts;
+use super::facts::{Eviction, Facts};
 use super::life::{Life, Origin};
 use crate::net::address::Address;
 use crate::rt::clock::Moment;
@@ -39,6 +41,9 @@ pub(in crate::net) struct History {
     /// Every primary follows the last, whatever its address, as with Sentinel.
     is_one_line: bool,
     is_durable: bool,
+    /// Some server has been seen to evict keys that expire, and no others.
+    has_evicting: AtomicBool,
+    has_any: AtomicBool,
     state: Mutex<State>,
     /// Each is woken whenever a life follows another.
     watchers: Mutex<Vec<Waker>>,
@@ -66,13 +71,19 @@ impl History {
         Arc::new(Self {
             is_one_line,
             is_durable,
+            has_evicting: AtomicBool::new(false),
+            has_any: AtomicBool::new(false),
             state: Mutex::default(),
             watchers: Mutex::default(),
         })
     }
 
     pub(in crate::net) fn is_empty(&self) -> bool {
-        self.state.lock().since.is_none()
+        !self.has_any.load(Acquire)
+    }
+
+    pub(in crate::net) fn has_evicting(&self) -> bool {
+        self.has_evicting.load(Acquire)
     }
 
     pub(in crate::net) fn subscribe(&self, waker: Waker) {
@@ -86,6 +97,8 @@ impl History {
         known: &RwLock<Known>,
         mut facts: Facts,
     ) -> Option<&'static str> {
+        self.has_evicting
+            .fetch_or(facts.eviction == Eviction::Expiring, Release);
         let mut state = self.state.lock();
         if let Some(here) = state.latest.iter_mut().find(|it| it.address == *address) {
             let last = here.life.facts();
@@ -178,6 +191,7 @@ impl History {
     ) {
         let changed_at = state.since.map(|_| Moment::now());
         state.since.get_or_insert(facts.read);
+        self.has_any.store(true, Release);
         let life = Arc::new(Life::new(facts, origin, changed_at, self.is_durable));
         before.inspect(|before| life.inherit(before));
         *known.write() = Known::Primary(Arc::clone(&life));

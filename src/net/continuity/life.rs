@@ -101,6 +101,11 @@ impl Life {
         }
     }
 
+    /// Whether it may lack what an earlier life had.
+    pub(in crate::net) fn is_successor(&self) -> bool {
+        !matches!(self.origin, Origin::Clean) || self.first.inherited.is_some()
+    }
+
     pub(super) fn facts(&self) -> Facts {
         self.state.lock().facts.clone()
     }
@@ -125,11 +130,6 @@ impl Life {
 
     pub(in crate::net) fn replicas<T>(&self, action: impl FnOnce(&mut Replicas) -> T) -> T {
         action(&mut self.state.lock().replicas)
-    }
-
-    /// Whether it evicts keys that expire, as locks do.
-    pub(in crate::net) fn evicts(&self) -> bool {
-        self.state.lock().facts.eviction != Eviction::None
     }
 
     /// Its policy, if that can evict any key at all.

@@ -124,7 +124,7 @@ behaviours! {
     fn holder_describes_the_owner(world) {
         let (lock, other) = world.pair();
         assert!(other.holder()?.is_none());
-        let _guard = lock.lock()?;
+        let _guard = lock.lease(secs(30)).lock()?;
         let holder = other.holder()?.unwrap();
         assert_eq!((holder.name(), holder.pid()), ("a", Some(std::process::id())));
         assert_eq!(holder.thread_name(), thread::current().name());

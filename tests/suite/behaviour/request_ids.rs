@@ -15,7 +15,7 @@ behaviours! {
 
     fn only_the_right_id_extends_or_releases(world) {
         let (lock, other) = world.pair();
-        let lease = lock.acquire_as("r-12")?;
+        let lease = lock.clone().lease(secs(30)).acquire_as("r-12")?;
         for wrong in ["r-1", "r-123", "R-12"] {
             fails(other.release_as(wrong), Lost, "nothing was changed");
             fails(other.extend_as(wrong, secs(600)), Lost, "nothing was changed");

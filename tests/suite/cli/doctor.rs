@@ -31,18 +31,28 @@ const UNKNOWN: [&str; 5] = [
 fn it_says_what_to_change_and_leaves_no_lock() {
     let server = Server::start();
     (call(&server.url(), &["doctor"]).is(0, "version: it reports "))
-        .is(0, "set appendonly yes")
+        .is(0, "holders reclaim their locks")
         .is(0, "replicas: 0")
         .is(0, "mutex: handed over in ")
         .is(0, "a result was replayed");
-    assert_eq!(
-        doubts(&server.url(), 0),
-        ["warn persistence", "warn replicas"]
-    );
+    assert_eq!(doubts(&server.url(), 0), ["warn replicas"]);
     server.query::<()>(&["CONFIG", "SET", "maxmemory", "1gb"]);
     server.query::<()>(&["CONFIG", "SET", "maxmemory-policy", "volatile-lru"]);
+    call(&server.url(), &["doctor"]).is(0, "a copy with no expiry protects each lock");
+    server.query::<()>(&["CONFIG", "SET", "maxmemory-policy", "allkeys-lru"]);
     call(&server.url(), &["doctor"]).is(1, "set maxmemory-policy to noeviction");
     assert!(lock_keys(&server).is_empty());
+}
+
+#[test]
+fn it_and_status_say_why_new_locks_are_held_back_and_run_does_not_skip_its_job() {
+    let server = Server::start();
+    server.query::<()>(&["SAVE"]);
+    server.restart_from_snapshot();
+    let words = "new locks are held back for";
+    call(&server.url(), &["status", "a"]).is(0, words);
+    call(&server.url(), &["doctor"]).is(1, words);
+    call(&server.url(), &["run", "-n", "a", "--", "true"]).is(69, words);
 }
 
 #[test]
@@ -102,7 +112,7 @@ fn it_fails_a_server_that_answers_everything_and_keeps_nothing() {
         server.proxy().add(Rule::in_scripts(&format!(
             "if command == 'SET' and string.find(args[1], '{lost}', 1, true) then return {{ok = 'OK'}} end"
         )));
-        assert_eq!(doubts(&server.proxy().url(), 1)[2], failure);
+        assert_eq!(doubts(&server.proxy().url(), 1)[1], failure);
     }
     let old = Service::ElastiCacheServerless2024.start();
     call(&old.url(), &["doctor"]).is(1, "locks need TIME");

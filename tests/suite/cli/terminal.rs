@@ -106,5 +106,5 @@ fn a_long_listing_shows_its_progress() {
         r#""$0" list --url {} --request-timeout 30s"#,
         server.proxy().url()
     );
-    Session::start(&server, &script).shows("scanning: 1 keys so far");
+    Session::start(&server, &script).shows("scanning: 2 keys so far");
 }

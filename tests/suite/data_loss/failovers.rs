@@ -154,7 +154,11 @@ fn locks_go_on_without_a_frozen_replica_and_wait_for_it_again_once_it_has_caught
         lock.try_lock()?.unlock()?;
     }
     // The first may have been sent again with its script.
-    assert!((1..=2).contains(&waits()), "{}", waits());
+    assert!(
+        (1..=2).contains(&waits()),
+        "{:?}",
+        server.proxy().commands()
+    );
     replica.thaw();
     let before = waits();
     eventually("a lock to wait for the replica", || {

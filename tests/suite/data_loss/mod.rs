@@ -1,7 +1,9 @@
 //! Servers that lose what they acknowledged: restarts, failovers, eviction and steps of the clock.
 
 mod clocks;
+mod eviction;
 mod failovers;
+mod records;
 mod restarts;
 
 use leasehold::{Format, Lease};

@@ -122,6 +122,8 @@ fn steady_behind_proxies() -> Setup {
 fn a_sentinels_primary_need_not_have_role() -> Result<()> {
     let sentinel = Sentinel::launch(&steady_behind_proxies());
     let proxy = sentinel.primary().proxy();
+    // ROLE is asked only where INFO is refused.
+    proxy.add(Rule::refuse("INFO", "ERR unknown command 'INFO'"));
     proxy.add(Rule::refuse("ROLE", "ERR unknown command 'ROLE'"));
     use_locks(&Client::builder(sentinel.url()))?;
     assert!(proxy.seen("ROLE") > 0);

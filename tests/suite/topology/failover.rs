@@ -40,27 +40,6 @@ fn a_lock_with_acknowledgement_survives_a_cluster_failover() -> Result<()> {
 }
 
 #[test]
-fn without_acknowledgement_a_failover_loses_the_lock_but_tokens_rise() -> Result<()> {
-    let deployment = Deployment::start(Topology::Sentinel);
-    let (lock, other) = (
-        builder(&deployment).build()?.mutex("a"),
-        builder(&deployment).build()?.mutex("a"),
-    );
-    let old = deployment.server_of("a").unwrap();
-    // The replica is cut off, and cannot log in again.
-    old.query::<()>(&["ACL", "SETUSER", "default", "-psync", "-sync"]);
-    old.query::<()>(&["CLIENT", "KILL", "TYPE", "replica"]);
-    let guard = lock.lease(secs(20)).lock()?;
-    old.kill();
-
-    let successor = rival(&other);
-    assert!(successor.fencing_token() > guard.fencing_token());
-    await_end(&guard.watch());
-    fails(guard.unlock(), Lost, "key is gone");
-    successor.release()
-}
-
-#[test]
 fn an_acquire_that_no_replica_acknowledges_is_undone() -> Result<()> {
     let server = Server::start();
     let replica = server.start_replica();

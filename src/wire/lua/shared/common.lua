@@ -74,7 +74,10 @@ end
 local function set_expiry(holder, expiry)
   redis.call('ZADD', lock, digits(expiry), holder)
   local longest = redis.call('ZRANGE', lock, -1, -1, 'WITHSCORES')[2]
-  redis.call('PEXPIRE', lock, digits(longest - now + 50))
+  -- lua/copies.lua sets `keep`, on a server that evicts keys with a TTL.
+  if not (KEYS.keep and KEYS.keep(lock, longest)) then
+    redis.call('PEXPIRE', lock, digits(longest - now + 50))
+  end
 end
 
 local function has_room(wanted, holder)

@@ -1,0 +1,119 @@
+-- Goes around any script on a server that evicts keys with a TTL, as locks and records have. It never
+-- evicts a key with none. So each such key gets a *copy* with no TTL, from which it is restored before the
+-- script runs. The slot's *register* is a sorted set of what has no TTL, by when it may be removed.
+--
+-- KEYS  the script's own; each key to protect and its copy; the register
+-- ARGV  how many keys are protected; the script's own
+--
+-- A copy is '<expiry in ms> <type> <value>'. A shared lock has none: its holders have expiries of their
+-- own, so its key goes without a TTL instead.
+
+local finish = (function()
+  local LONGEST = 1024 -- bytes of a run-once record that are copied whole
+
+  local register, protected = table.remove(KEYS), {}
+  for index = 1, tonumber(table.remove(ARGV, 1)) do
+    local copy = table.remove(KEYS)
+    protected[index] = {copy = copy, key = table.remove(KEYS)}
+  end
+  local time = redis.call('TIME')
+  local now = time[1] * 1000 + math.floor(time[2] / 1000)
+
+  local function digits(number)
+    return string.format('%.0f', number)
+  end
+
+  -- What the key's copy must hold, and the key's time left.
+  local function describe(entry)
+    local key = entry.key
+    local found, value = redis.call('TYPE', key).ok, nil
+    if found == 'hash' then
+      value = redis.call('HGET', key, 'leasehold')
+    elseif found == 'string' then
+      value = redis.call('GETRANGE', key, 0, 65535)
+      -- Of a long result, only the fact that the work ran is kept, and its fingerprint.
+      local version, flags = string.byte(value, 1, 2)
+      if version == 1 and #value > LONGEST then
+        value = '\1' .. string.char(2 + flags % 2) .. string.sub(value, 3, 2 + 32 * (flags % 2))
+      end
+    end
+    return value and found .. ' ' .. value, value and redis.call('PTTL', key), found
+  end
+
+  -- On a server that has never evicted, a missing lock was removed on purpose.
+  local function may_be_evicted(entry)
+    local is_lock = entry.key == KEYS[1] or string.find(entry.key, '}:owner:', 1, true)
+    local stats = is_lock and redis.pcall('INFO', 'stats')
+    return type(stats) ~= 'string' or not string.find(stats, 'evicted_keys:0\r', 1, true)
+  end
+
+  local function restore(entry, ttl)
+    local kind, value = string.match(entry.copied, '^(%a+) (.*)$')
+    -- A server that is out of memory refuses a script whose first write adds data.
+    redis.call('DEL', entry.key)
+    if kind == 'hash' then
+      redis.call('HSET', entry.key, 'mode', 'write', 'leasehold', value)
+      redis.call('PEXPIRE', entry.key, digits(ttl))
+    else
+      redis.call('SET', entry.key, value, 'PX', digits(ttl))
+    end
+  end
+
+  -- A shared lock's entry can be out of date, as a renewal during a migration does not write it.
+  local function remove(member)
+    local shared = string.match(member, '^shared (.*)$')
+    local kind = shared and redis.call('TYPE', shared).ok == 'zset' and redis.call('PTTL', shared) == -1
+        and redis.call('ZRANGEBYSCORE', shared, '-1e10', -1, 'LIMIT', 0, 1)[1] or ''
+    local is_lock = kind == 'read' or kind == 'write' or string.find(kind, '^permits:%d+$')
+    local last = is_lock and redis.call('ZRANGE', shared, -1, -1, 'WITHSCORES')[2]
+    if last and tonumber(last) >= now then
+      return redis.call('ZADD', register, last, member)
+    elseif is_lock or not shared then
+      redis.call('DEL', shared or string.match(member, '^copy (.*)$'))
+    end
+    redis.call('ZREM', register, member)
+  end
+
+  -- Each entry that is written removes two that have expired. Their keys are in this slot but
+  -- undeclared, so a migration can refuse them.
+  local function enter(member, expiry)
+    redis.call('ZADD', register, digits(expiry), member)
+    for _, expired in ipairs(redis.call('ZRANGEBYSCORE', register, 0, '(' .. digits(now), 'LIMIT', 0, 2)) do
+      pcall(remove, expired)
+    end
+  end
+
+  -- For lua/shared/common.lua. False if the key must keep the TTL that another client gave it.
+  function KEYS.keep(key, expiry)
+    local has_none = redis.call('PTTL', key) == -1 or redis.pcall('PERSIST', key) == 1
+    return has_none and (enter('shared ' .. key, expiry) or true)
+  end
+
+  for _, entry in ipairs(protected) do
+    local stored = redis.call('GET', entry.copy)
+    local expiry, copied = string.match(stored or '', '^(%d+) (.*)$')
+    entry.has_copy, entry.copied = stored, copied
+    if expiry and tonumber(expiry) > now and redis.call('EXISTS', entry.key) == 0 and may_be_evicted(entry) then
+      restore(entry, expiry - now)
+    end
+    entry.value, entry.ttl, entry.type = describe(entry)
+  end
+
+  -- Only what the script wrote is copied, so another library's lock never is.
+  return function(reply)
+    for _, entry in ipairs(protected) do
+      local value, ttl, found = describe(entry)
+      if value and ttl >= 0 and (value ~= entry.value or ttl > entry.ttl) then
+        redis.call('SET', entry.copy, digits(now + ttl) .. ' ' .. value)
+        enter('copy ' .. entry.copy, now + ttl)
+      elseif entry.has_copy and value ~= entry.copied then
+        redis.call('DEL', entry.copy)
+        redis.call('ZREM', register, 'copy ' .. entry.copy)
+      end
+      if entry.type == 'zset' and found == 'none' then
+        redis.call('ZREM', register, 'shared ' .. entry.key)
+      end
+    end
+    return reply
+  end
+end)()

@@ -1,0 +1,192 @@
+//! A server that is full, and evicts.
+
+use super::*;
+
+fn evicting(policy: &str) -> Server {
+    Server::start_with(&["--maxmemory", "6mb", "--maxmemory-policy", policy])
+}
+
+/// Caches values that last longer than any lock, until every key that expires sooner has been evicted.
+fn fill(server: &Server) {
+    let (mut connection, value) = (server.connection(), "x".repeat(20_000));
+    for number in 0..1200 {
+        let mut set = redis::cmd("SET");
+        set.arg(format!("cache:{number}"))
+            .arg(&value)
+            .arg(("EX", 1_000_000));
+        set.exec(&mut connection).unwrap();
+    }
+}
+
+fn without_expiry(server: &Server) -> Vec<String> {
+    let mut keys = server.keys();
+    keys.retain(|key| server.query::<i64>(&["PTTL", key]) == -1);
+    keys
+}
+
+#[test]
+fn every_kind_of_holder_keeps_its_lock_on_a_full_server_even_if_it_is_cut_off() -> Result<()> {
+    let server = evicting("volatile-ttl");
+    let holds = hold_every_kind(&proxied(&server, usual))?;
+    server.proxy().refuse();
+    fill(&server);
+    assert!(
+        !exists(&server, "plain") && !exists(&server, "redisson") && !exists(&server, "timestamp")
+    );
+    let other = Client::builder(server.url()).lazy().build()?;
+    for name in [
+        "plain",
+        "owner-json",
+        "quoted-owner-json",
+        "redisson",
+        "timestamp",
+    ] {
+        assert!(is_busy(&other.mutex(name).format(name.parse()?)), "{name}");
+    }
+    elsewhere(|| {
+        assert_eq!(kind(other.rw_lock("read").try_write()), Busy);
+        assert_eq!(kind(other.rw_lock("write").try_read()), Busy);
+        let permits = [(); 2].map(|()| other.semaphore("permits", 2).try_acquire());
+        assert!(permits[0].is_ok() && permits[1].is_err());
+    });
+    fill(&server);
+    server.proxy().heal();
+    assert!(holds.iter().all(|hold| hold.is_held()));
+    drop(holds);
+    eventually("every copy to be removed", || {
+        without_expiry(&server).is_empty()
+    });
+    other.mutex("plain").lock()?.unlock()
+}
+
+#[test]
+fn a_holder_restores_its_own_key_and_a_waiter_follows_it() -> Result<()> {
+    let server = evicting("volatile-lru");
+    let guard = direct(&server).mutex("a").lock()?;
+    let waiter = waiter(&direct(&server).mutex("a"));
+    await_blocked(&server, 1);
+    fill(&server);
+    server.query::<()>(&["DEL", "a"]);
+    guard.extend_to(secs(60))?;
+    let waiter = waiter.blocked();
+    guard.unlock()?;
+    waiter.join().map(drop)
+}
+
+#[test]
+fn no_job_runs_again_on_a_full_server() -> Result<()> {
+    let server = evicting("volatile-ttl");
+    let job = |client: &Client, key| client.once(key, secs(600)).fingerprint("100 EUR");
+    let daily = |client: &Client| {
+        client
+            .schedule("daily")
+            .every(secs(86_400))
+            .run_if_due(|_, _| Result::Ok(()))
+    };
+    let client = direct(&server);
+    job(&client, "small").run(|_| Result::Ok("paid"))?;
+    job(&client, "large").run(|_| Result::Ok("x".repeat(100_000)))?;
+    assert!(daily(&client)?.is_some());
+    fill(&server);
+    for key in server
+        .keys()
+        .iter()
+        .filter(|key| key.contains("}:record:") || key.contains("}:run:"))
+    {
+        server.query::<()>(&["DEL", key]);
+    }
+    let other = direct(&server);
+    assert_eq!(job(&other, "small").peek()?.unwrap(), b"paid");
+    fails(
+        job(&other, "large").run(|_| Result::Ok("again")),
+        Invalid,
+        "already ran",
+    );
+    fails(
+        job(&other, "large").fingerprint("9 EUR").peek(),
+        Invalid,
+        "different request",
+    );
+    assert!(daily(&other)?.is_none());
+    assert!(job(&other, "small").forget()? && job(&other, "small").peek()?.is_none());
+    Ok(())
+}
+
+#[test]
+fn force_unlock_ends_a_hold_and_so_does_del_until_the_server_has_evicted() -> Result<()> {
+    let server = evicting("volatile-lru");
+    let (client, other) = (direct(&server), direct(&server).mutex("a"));
+    let guard = client.mutex("a").lock()?;
+    server.query::<()>(&["DEL", "a"]);
+    rival(&other).release()?;
+    assert_eq!(kind(guard.unlock()), Lost);
+    fill(&server);
+    let guard = client.mutex("a").lock()?;
+    assert!(other.force_unlock()?);
+    rival(&other).release()?;
+    assert_eq!(kind(guard.unlock()), Lost);
+    Ok(())
+}
+
+#[test]
+fn what_a_crashed_holder_leaves_expires_and_is_removed_by_later_locks() -> Result<()> {
+    let server = evicting("volatile-lru");
+    fill(&server);
+    let client = direct(&server);
+    client
+        .mutex("{a}1")
+        .fixed_lease(SHORT)
+        .lock()?
+        .leave_to_expire();
+    client
+        .rw_lock("{a}2")
+        .fixed_lease(SHORT)
+        .write()?
+        .leave_to_expire();
+    assert_eq!(without_expiry(&server).len(), 3);
+    eventually("later locks to tidy up", || {
+        drop(client.mutex("{a}3").lock().unwrap());
+        without_expiry(&server).is_empty()
+    });
+    Ok(())
+}
+
+#[test]
+fn another_librarys_lock_is_never_copied() {
+    let server = evicting("volatile-lru");
+    server.query::<()>(&["SET", "a", "theirs", "PX", "60000"]);
+    assert!(is_busy(&direct(&server).mutex("a")));
+    assert!(without_expiry(&server).is_empty());
+}
+
+#[test]
+fn a_lock_is_renewed_and_released_while_its_slot_migrates() -> Result<()> {
+    let setup =
+        fixture::Setup::with_args(&["--maxmemory", "1gb", "--maxmemory-policy", "volatile-lru"]);
+    let cluster = fixture::Cluster::launch(&setup);
+    let lock = Client::connect(cluster.url())?.mutex("a").lease(SHORT * 2);
+    let guard = lock.lock()?;
+    let migration = cluster.begin_migration("a");
+    migration.move_key("a");
+    outlasts(&guard.watch(), SHORT * 3);
+    guard.unlock()?;
+    migration.move_keys();
+    migration.finish();
+    lock.try_lock()?.unlock()
+}
+
+#[test]
+fn a_server_that_may_evict_any_key_is_refused_unless_that_is_accepted() -> Result<()> {
+    let server = evicting("allkeys-lru");
+    let lock = direct(&server).mutex("a");
+    fails(lock.lock(), Unsupported, "maxmemory-policy is allkeys-lru");
+    assert!(lock.holder()?.is_none());
+    Client::builder(server.url())
+        .accept_eviction()
+        .build()?
+        .mutex("a")
+        .lock()?
+        .unlock()?;
+    server.query::<()>(&["CONFIG", "SET", "maxmemory", "0"]);
+    direct(&server).mutex("a").lock()?.unlock()
+}
