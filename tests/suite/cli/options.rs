@@ -17,7 +17,7 @@ fn with(url: &str, options: &[&str]) -> super::Ran {
 #[test]
 fn every_builder_setting_has_a_flag_and_a_variable() {
     let help = call("", &["run", "--help"]).is(0, "").out;
-    let source = include_str!("../../../src/builder.rs");
+    let source = include_str!("../../../src/api/builder.rs");
     let setters = source.split("    pub fn ").skip(1);
     let setters = setters.filter(|rest| rest.split('{').next().unwrap().contains("mut self"));
     let names = Vec::from_iter(setters.map(|rest| rest.split(['(', '<']).next().unwrap()));
