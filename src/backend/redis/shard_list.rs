@@ -157,7 +157,9 @@ impl ShardList {
         drop(state);
         let _ = threads::spawn("leasehold-ask", move || {
             if let Some(_asking) = self.asking.try_lock() {
-                let _ = self.record(lease, Instant::now() + self.servers.timeout);
+                // Acquires and renewals wait for `asking` once the margin is used up (invariant 7).
+                let patience = self.servers.timeout.min(MARGIN / 2);
+                let _ = self.record(lease, Instant::now() + patience);
             }
         });
     }

@@ -53,32 +53,64 @@ fn a_dead_shard_fails_its_own_names_which_never_move() -> Result<()> {
     Ok(())
 }
 
+/// Thaws a server when it is dropped. Without that, each guard that a failing test drops would wait for a
+/// whole `request_timeout`, so declare this after the guards.
+struct Frozen<'a>(&'a Server);
+
+impl<'a> Frozen<'a> {
+    fn new(server: &'a Server) -> Self {
+        server.freeze();
+        Self(server)
+    }
+}
+
+impl Drop for Frozen<'_> {
+    fn drop(&mut self) {
+        self.0.thaw();
+    }
+}
+
+/// A client that waits long for a reply, and two names of each of the first two shards.
+fn patient_client(shards: &Shards) -> Result<(Client, [Vec<String>; 2])> {
+    let builder = Client::builder(shards.url()).request_timeout(PATIENCE);
+    let all = builder.clone().build()?.multi(names()).lock()?;
+    let placed = [0, 1].map(|index| lock_keys(&shards.servers()[index])[..2].to_vec());
+    all.unlock()?;
+    Ok((builder.build()?, placed))
+}
+
 #[test]
 fn a_shard_that_hangs_delays_no_renewal_or_loss_report_elsewhere() -> Result<()> {
     let shards = Shards::start();
-    let client = Client::builder(shards.url())
-        .request_timeout(PATIENCE)
-        .build()?;
+    let (client, [hung, healthy]) = patient_client(&shards)?;
     // A long lease gives the stuck renewal a long timeout.
-    let _all = client.multi(names()).lease(secs(9)).lock()?;
-    let [hung, healthy] = [0, 1].map(|index| &shards.servers()[index]);
-    let leases: Vec<_> = (0..60)
-        .map(|name| client.mutex(format!("s{name}")).lease(SHORT).lock())
-        .collect::<Result<_>>()?;
-    let short_ones = |server| {
-        lock_keys(server)
-            .into_iter()
-            .filter_map(|key| key.strip_prefix('s')?.parse::<usize>().ok())
-    };
-    let (lost, kept) = (
-        short_ones(hung).next().unwrap(),
-        short_ones(healthy).next().unwrap(),
-    );
-    hung.freeze();
-    within(SHORT + SLACK, || await_end(&leases[lost].watch()));
-    outlasts(&leases[kept].watch(), secs(4));
-    healthy.query::<()>(&["DEL", &format!("s{kept}")]);
-    within(SLACK, || await_end(&leases[kept].watch()));
-    hung.thaw();
+    let _long = client
+        .multi([&hung[0], &healthy[0]])
+        .lease(secs(9))
+        .lock()?;
+    let lost = client.mutex(&hung[1]).lease(SHORT).lock()?;
+    let kept = client.mutex(&healthy[1]).lease(SHORT).lock()?;
+    let _frozen = Frozen::new(&shards.servers()[0]);
+    within(SHORT + SLACK, || await_end(&lost.watch()));
+    outlasts(&kept.watch(), secs(4));
+    shards.servers()[1].query::<()>(&["DEL", &healthy[1]]);
+    within(SLACK, || await_end(&kept.watch()));
+    Ok(())
+}
+
+#[test]
+fn a_shard_that_hangs_does_not_keep_the_list_from_being_recorded_elsewhere() -> Result<()> {
+    let shards = Shards::start();
+    let (client, [_, healthy]) = patient_client(&shards)?;
+    client.mutex(&healthy[0]).lock()?.unlock()?;
+    let _frozen = Frozen::new(&shards.servers()[0]);
+    let record = || shards.servers()[1].query::<String>(&["GET", "leasehold:{shards}:list"]);
+    // The first two changes may come from the last refresh that ends, and the first that is stuck.
+    for _ in 0..3 {
+        let before = record();
+        within(SHORT + SLACK, || {
+            eventually("a refresh", || record() != before)
+        });
+    }
     Ok(())
 }
