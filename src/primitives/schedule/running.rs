@@ -283,6 +283,7 @@ impl Schedule {
         let (settings, ledger) = (&self.target.engine.core.settings, self.ledger()?);
         let timeouts = (settings.request_timeout, settings.outage_timeout);
         let wait = Wait::new(Patience::Forever, timeouts, None, Cancel::new());
+        guard.view().stop_turns();
         let write = || ledger.write_run(&self.claim(guard), change, ttl, wait.request_deadline());
         (self.target).named(|| wait.through_outage(|| guard.is_held(), write))
     }

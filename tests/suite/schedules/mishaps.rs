@@ -233,3 +233,35 @@ fn reset_removes_a_damaged_record_and_retry_leaves_a_period_that_is_over() -> Re
     assert!(!schedule.retry()?);
     Ok(())
 }
+
+#[test]
+fn a_late_copy_of_a_runs_record_does_not_undo_a_reset_by_the_next_thread() -> Result<()> {
+    use std::io::{Read, Write};
+
+    let server = Server::start();
+    let client = proxied(&server, |it| it.turn(secs(1)).request_timeout(PATIENCE));
+    let schedule = client.schedule("a").every(YEAR).wait(PATIENCE);
+    schedule.reset()?;
+    let (keep, late) = crossbeam_channel::unbounded();
+    let is_record = move |it: &[u8]| contains("attempt=")(it) && keep.send(it.to_vec()).is_ok();
+    let record = server.proxy().on(is_record, Action::HoldReply);
+    let (runner, operator) = (schedule.clone(), schedule.clone());
+    let running = task(move || runner.run_now(|_, _| Ok::<_, Error>(())));
+    record.wait();
+    let resetting = task(move || operator.reset().map(drop)).blocked();
+    // A third thread keeps the grant, if it is passed on, until the copy has landed.
+    let (lock, port) = (client.mutex("a"), server.port());
+    let landing = task(move || {
+        lock.lock()?.run(|_| {
+            let mut stream = std::net::TcpStream::connect(("127.0.0.1", port)).unwrap();
+            stream.write_all(&late.recv().unwrap()).unwrap();
+            stream.read_exact(&mut [0]).unwrap();
+            Result::Ok(())
+        })
+    });
+    let landing = landing.blocked();
+    record.release();
+    running.join().and(resetting.join()).and(landing.join())?;
+    assert!(schedule.last_run()?.is_none());
+    Ok(())
+}
