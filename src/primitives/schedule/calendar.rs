@@ -88,7 +88,12 @@ impl Calendar {
                 number(later).saturating_sub(number(earlier) + 1)
             }
             #[cfg(feature = "cron")]
-            Self::Cron(cron) => cron.periods_between(earlier, later),
+            Self::Cron(cron) => {
+                let between = cron
+                    .starts_after(earlier)
+                    .take_while(|start| *start < later);
+                between.take(MOST_COUNTED as usize).count() as u64
+            }
         }
     }
 }

@@ -9,7 +9,6 @@ use jiff::fmt::temporal::DateTimeParser;
 use jiff::tz::TimeZone;
 use jiff::{Timestamp, ZonedDateTime};
 
-use super::calendar::MOST_COUNTED;
 use super::dialect::{self, Times};
 use crate::base::error::shorten;
 use crate::{Error, ErrorKind, Result};
@@ -62,10 +61,8 @@ impl Cron {
         Ok(start..end)
     }
 
-    pub(super) fn periods_between(&self, earlier: Duration, later: Duration) -> u64 {
-        let starts = iter::successors(self.find(earlier, Forward), |it| self.find(*it, Forward));
-        let between = starts.take_while(|start| *start < later);
-        between.take(MOST_COUNTED as usize).count() as u64
+    pub(super) fn starts_after(&self, time: Duration) -> impl Iterator<Item = Duration> {
+        iter::successors(self.find(time, Forward), |it| self.find(*it, Forward))
     }
 
     /// The first match after `time`, or the last that is not after it.
@@ -137,6 +134,51 @@ mod tests {
         Duration::from_secs(time.parse::<Timestamp>().unwrap().as_second() as u64)
     }
 
+    /// Two machines that look at different times in a period must agree on it, or it would run twice.
+    #[test]
+    fn every_time_in_a_period_gives_that_period_while_the_clocks_change() -> Result<()> {
+        let changes = [
+            ("Europe/Berlin", "2026-03-29T01:00:00Z"),
+            ("Europe/Berlin", "2026-10-25T01:00:00Z"),
+            ("America/Santiago", "2025-04-06T03:00:00Z"),
+            ("America/Santiago", "2025-09-07T04:00:00Z"),
+            ("Australia/Lord_Howe", "2025-04-05T15:00:00Z"),
+            ("Australia/Lord_Howe", "2025-10-04T15:30:00Z"),
+        ];
+        let expressions = [
+            "*/20 * * * *",
+            "15 * * * *",
+            "*/20 2 * * *",
+            "*/20 0,23 * * *",
+            "0 */2 * * *",
+            "10,45 0-3,23 * * *",
+            "0 2,3 * * *",
+            "0 0 * * *",
+            "30 0 * * SUN",
+            "0 0/25 1-2 * * *",
+            "0 30 0,2 L-2,L-6,L-23 * *",
+        ];
+        let (step, hours) = (Duration::from_secs(7 * 60), Duration::from_secs(3 * 3600));
+        for (zone, change) in changes {
+            for expression in expressions {
+                let (cron, mut now) = (Cron::parse(expression, zone)?, at(change) - hours);
+                let mut period = cron.period_at(now)?;
+                while now < at(change) + hours {
+                    now = period.end.min(now + step);
+                    let found = cron.period_at(now)?;
+                    if now == period.end {
+                        period = now..found.end;
+                    }
+                    assert!(
+                        found == period && found.contains(&now),
+                        "{expression} in {zone} at {now:?}: {found:?}, not {period:?}"
+                    );
+                }
+            }
+        }
+        Ok(())
+    }
+
     #[test]
     fn a_fixed_time_has_one_period_on_each_day_that_the_clocks_change() -> Result<()> {
         let nightly = Cron::parse("30 2 * * *", "Europe/Berlin")?;
@@ -182,8 +224,8 @@ mod tests {
             assert_eq!(nightly.period_at(at(now))?, at(start)..at(end), "{now}");
         }
         assert_eq!(
-            nightly.periods_between(at("2026-10-23T00:30:00Z"), at("2026-10-27T01:30:00Z")),
-            3
+            nightly.starts_after(at("2026-10-23T00:30:00Z")).nth(3),
+            Some(at("2026-10-27T01:30:00Z"))
         );
         Ok(())
     }

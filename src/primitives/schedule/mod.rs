@@ -5,6 +5,8 @@ mod calendar;
 mod cron;
 #[cfg(feature = "cron")]
 mod dialect;
+mod looking;
+mod pause;
 mod plan;
 mod rules;
 mod run;
@@ -27,9 +29,9 @@ use crate::store::unsupported;
 use crate::wire::Interop;
 use crate::{Cancel, Error, Result};
 
+pub use pause::Pause;
 pub use run::{LastRun, Period, RunState};
 pub use scheduler::Scheduler;
-pub use steering::Pause;
 
 const MOST_RETRIES: u32 = 1000;
 

@@ -4,9 +4,9 @@ use std::ops::Range;
 use std::time::Duration;
 
 use super::calendar::{Calendar, MOST_COUNTED};
+use super::pause::Pause;
 use super::plan::Plan;
 use super::run::{LastRun, Period};
-use super::steering::Pause;
 use crate::Result;
 
 /// The most that an outside trigger may come before its period, unless a third of the period is less.

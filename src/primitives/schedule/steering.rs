@@ -5,49 +5,14 @@ use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 use super::calendar::{Calendar, MOST_COUNTED};
 use super::rules::trusted;
 use super::run::stored_time;
-use super::{LastRun, RunState, Schedule, kept_for};
+use super::{LastRun, Pause, RunState, Schedule, kept_for};
 use crate::backend::ledger::Part;
 use crate::lease::{LONGEST, check_duration};
-use crate::wire::stamp::{ClaimId, Fields};
+use crate::wire::stamp::ClaimId;
 use crate::{Error, Holder, Mode, Result};
 
 /// How long the mark of a resume stays, so that a late copy of the pause cannot undo it.
 const RESUMED_FOR: Duration = Duration::from_secs(60);
-
-/// Who paused a schedule, and when. Its times are on the server's clock.
-#[derive(Clone, Debug)]
-pub struct Pause {
-    since: Duration,
-    pub(super) until: Option<Duration>,
-    by: Holder,
-}
-
-impl Pause {
-    /// Reads `<stamp> at=<ms> [until=<ms>]`. Text that makes no sense still pauses the job.
-    pub(super) fn parse(name: &str, text: &str, now: Duration) -> Option<Self> {
-        let time = |name| stored_time(Fields(text).raw(name)?);
-        (!text.is_empty() && time("until").is_none_or(|until| now < until)).then(|| Self {
-            since: time("at").unwrap_or_default(),
-            until: time("until"),
-            by: Holder::new(name, Mode::Mutex, text),
-        })
-    }
-
-    /// When it began.
-    pub fn since(&self) -> SystemTime {
-        UNIX_EPOCH + self.since
-    }
-
-    /// When it ends by itself, if it was given an end.
-    pub fn until(&self) -> Option<SystemTime> {
-        self.until.map(|until| UNIX_EPOCH + until)
-    }
-
-    /// Who paused it: host, process, thread and [label](Schedule::label).
-    pub fn by(&self) -> &Holder {
-        &self.by
-    }
-}
 
 impl Schedule {
     /// The latest run, if there has been one. This needs no period to be set.
@@ -107,7 +72,8 @@ impl Schedule {
         })
     }
 
-    /// Stops all machines from starting runs, until [`resume`](Self::resume). A run that has begun goes on.
+    /// Stops all machines from starting runs, until [`resume`](Self::resume). A run that already has the
+    /// lock goes on.
     pub fn pause(&self) -> Result<()> {
         self.set_pause(None).map(drop)
     }
