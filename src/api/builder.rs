@@ -51,6 +51,41 @@ pub struct ClientBuilder {
     long_waits: insight::Settings,
 }
 
+impl Client {
+    /// Connects with the default settings. See [`builder`](Self::builder) for the URL.
+    ///
+    /// # Errors
+    /// It fails at once, with the cause, on a malformed URL, a refused connection or a wrong password.
+    pub fn connect(url: impl AsRef<str>) -> Result<Self> {
+        Self::builder(url).build()
+    }
+
+    /// Starts on a client with other settings.
+    ///
+    /// | Deployment | URL |
+    /// |---|---|
+    /// | One server | `redis://user:password@host:6379/0` |
+    /// | A unix socket | `unix:///run/redis.sock?db=0&user=app&pass=password` |
+    /// | Cluster | `redis://host1:6379?node=host2:6379`; more nodes are optional |
+    /// | Sentinel | `redis-sentinel://host1:26379?master=NAME&node=host2:26379` |
+    /// | Separate shards | `redis-sharded://host1:6379?node=host2:6379` |
+    /// | TLS | `rediss` in place of `redis`, with the feature `tls` |
+    pub fn builder(url: impl AsRef<str>) -> ClientBuilder {
+        ClientBuilder::for_url(url.as_ref())
+    }
+
+    /// A client whose locks live in this process, for tests and for development without Redis.
+    /// Each call makes a new, empty store.
+    ///
+    /// # Panics
+    /// If no thread can be started. [`ClientBuilder::in_memory`] returns that as an error.
+    pub fn in_memory() -> Self {
+        ClientBuilder::in_memory()
+            .build()
+            .expect("the client's threads should start")
+    }
+}
+
 impl ClientBuilder {
     fn new(source: Source) -> Self {
         Self {

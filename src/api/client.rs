@@ -11,10 +11,7 @@ use crate::base::Name;
 use crate::insight::LongWaits;
 use crate::lease::{Engine, Terms};
 use crate::wire::Interop;
-use crate::{
-    ClientBuilder, Election, Holder, MultiLock, Mutex, Once, Result, RwLock, Schedule, Semaphore,
-    Simulator, Stats,
-};
+use crate::{Election, Holder, MultiLock, Mutex, Once, Result, RwLock, Schedule, Semaphore, Stats};
 
 /// A connection pool and a renewal thread. Make one per process and clone it; clones share both.
 ///
@@ -43,39 +40,6 @@ pub(crate) enum BuiltIn {
 }
 
 impl Client {
-    /// Connects with the default settings. See [`builder`](Self::builder) for the URL.
-    ///
-    /// # Errors
-    /// It fails at once, with the cause, on a malformed URL, a refused connection or a wrong password.
-    pub fn connect(url: impl AsRef<str>) -> Result<Self> {
-        Self::builder(url).build()
-    }
-
-    /// Starts on a client with other settings.
-    ///
-    /// | Deployment | URL |
-    /// |---|---|
-    /// | One server | `redis://user:password@host:6379/0` |
-    /// | A unix socket | `unix:///run/redis.sock?db=0&user=app&pass=password` |
-    /// | Cluster | `redis://host1:6379?node=host2:6379`; more nodes are optional |
-    /// | Sentinel | `redis-sentinel://host1:26379?master=NAME&node=host2:26379` |
-    /// | Separate shards | `redis-sharded://host1:6379?node=host2:6379` |
-    /// | TLS | `rediss` in place of `redis`, with the feature `tls` |
-    pub fn builder(url: impl AsRef<str>) -> ClientBuilder {
-        ClientBuilder::for_url(url.as_ref())
-    }
-
-    /// A client whose locks live in this process, for tests and for development without Redis.
-    /// Each call makes a new, empty store.
-    ///
-    /// # Panics
-    /// If no thread can be started. [`ClientBuilder::in_memory`] returns that as an error.
-    pub fn in_memory() -> Self {
-        ClientBuilder::in_memory()
-            .build()
-            .expect("the client's threads should start")
-    }
-
     /// The mutex of this name, which can be any text of 1 to 4,096 bytes. This does no I/O.
     pub fn mutex(&self, name: impl AsRef<str>) -> Mutex {
         Mutex::new(self.target(self.name(name.as_ref())))
@@ -93,7 +57,8 @@ impl Client {
 
     /// The mutexes of these names, to be taken all together. This does no I/O.
     pub fn multi(&self, names: impl IntoIterator<Item: AsRef<str>>) -> MultiLock {
-        MultiLock::new(self, names)
+        let names = names.into_iter().map(|name| self.name(name.as_ref()));
+        MultiLock::new(self.target(self.name("")), names)
     }
 
     /// Runs work once for this key, and replays its result to duplicates for `window`.
@@ -152,14 +117,6 @@ impl Client {
     /// its key stays until it drops or expires.
     pub fn shutdown(&self, grace: Duration) {
         self.0.engine.shut_down(grace);
-    }
-
-    /// Ways to make an in-memory client's locks busy, lost or unreachable.
-    ///
-    /// # Errors
-    /// *Unsupported* for any other client.
-    pub fn simulator(&self) -> Result<Simulator> {
-        Simulator::of(self)
     }
 
     pub(crate) fn name(&self, name: &str) -> Arc<Name> {

@@ -45,17 +45,23 @@ pub struct Fault {
     rival: Option<([Arc<Name>; 2], ClaimId)>,
 }
 
-impl Simulator {
-    pub(crate) fn of(client: &Client) -> Result<Self> {
-        let Some(BuiltIn::Memory(store)) = &client.0.built_in else {
+impl Client {
+    /// Ways to make an in-memory client's locks busy, lost or unreachable.
+    ///
+    /// # Errors
+    /// *Unsupported* for any other client.
+    pub fn simulator(&self) -> Result<Simulator> {
+        let Some(BuiltIn::Memory(store)) = &self.0.built_in else {
             return Err(unsupported("simulation"));
         };
-        Ok(Self {
-            client: client.clone(),
+        Ok(Simulator {
+            client: self.clone(),
             store: store.clone(),
         })
     }
+}
 
+impl Simulator {
     /// Gives the lock of this name, and the run-once job with this key, to a foreign holder. Whoever has
     /// either now loses it.
     pub fn rival(&self, name: &str) -> Result<Fault> {

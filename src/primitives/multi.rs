@@ -13,7 +13,7 @@ use crate::acquire::{Patience, Target};
 use crate::base::Name;
 use crate::lease::Parting;
 use crate::lease::reentry::Entry;
-use crate::{Client, Error, ErrorKind, Guard, Mode, Result, Watch};
+use crate::{Error, ErrorKind, Guard, Mode, Result, Watch};
 
 /// Each name costs a round trip, and all are held while the last is awaited.
 const MAX_NAMES: usize = 10_000;
@@ -41,10 +41,10 @@ pub struct MultiLock {
 }
 
 impl MultiLock {
-    pub(crate) fn new(client: &Client, names: impl IntoIterator<Item: AsRef<str>>) -> Self {
+    pub(crate) fn new(target: Target, names: impl Iterator<Item = Arc<Name>>) -> Self {
         let mut distinct = FxHashSet::default();
         for name in names {
-            distinct.insert(client.name(name.as_ref()));
+            distinct.insert(name);
             if distinct.len() > MAX_NAMES {
                 break;
             }
@@ -52,7 +52,7 @@ impl MultiLock {
         let mut names = Vec::from_iter(distinct);
         names.sort_by(|a, b| a.key().cmp(b.key()));
         Self {
-            target: client.target(client.name("")),
+            target,
             names: names.into(),
         }
     }

@@ -7,8 +7,9 @@ use clap::error::{ContextKind, ContextValue};
 use clap::{Arg, CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use crate::connection::Connection;
+use crate::exit;
 use crate::text::defuse;
-use crate::{duration, exit};
+use crate::time_flag::time;
 
 /// Runs a command under a lock that all your machines share, and shows who holds what.
 #[derive(Parser)]
@@ -205,17 +206,6 @@ impl Job {
         let is_triggered = self.is_scheduled() && !self.now && !self.extra;
         self.nonblock || is_triggered || self.wait == Some(Duration::ZERO)
     }
-}
-
-/// A bare number is seconds, as flock takes it.
-pub fn time(text: &str) -> Result<Duration, String> {
-    let parsed = match duration::unquoted(text).parse() {
-        Ok(seconds) => {
-            Duration::try_from_secs_f64(seconds).map_err(|_| "this is out of range".into())
-        }
-        Err(_) => duration::parse(text),
-    };
-    parsed.map_err(|why| format!("{why}; write a time such as 30s, 1m30s, 500ms or 2.5"))
 }
 
 impl Args {

@@ -8,8 +8,8 @@ use std::time::Duration;
 use clap::builder::BoolishValueParser;
 use leasehold::{Client, ClientBuilder, Credentials, Format, Tls};
 
-use crate::args::time;
 use crate::exit::{self, Failure};
+use crate::time_flag::time;
 
 /// The most that is read of a certificate, key or password file.
 const LARGEST_FILE: u64 = 4 << 20;

@@ -23,6 +23,7 @@ mod supervise;
 #[cfg(unix)]
 mod terminal;
 mod text;
+mod time_flag;
 #[cfg(unix)]
 mod watchdog;
 

@@ -1,64 +1,19 @@
 //! `doctor`: what each primary says of itself, and what really works on it.
 
+mod finding;
 mod settings;
 mod trials;
 
 use std::collections::BTreeMap;
 
 use leasehold::diagnostics::{self, Primary};
-use leasehold::{Client, ClientBuilder, Error, ErrorKind};
+use leasehold::{Client, ClientBuilder, ErrorKind};
 use serde_json::json;
 
 use crate::exit::{Failure, print};
 use crate::text::{ascii_json, escape};
+use finding::{Finding, Verdict};
 use trials::Pair;
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-enum Verdict {
-    Ok,
-    /// It could not be found out.
-    Unknown,
-    /// Locks work, at some cost.
-    Warn,
-    /// Something must be changed.
-    Fail,
-}
-
-struct Finding {
-    verdict: Verdict,
-    check: &'static str,
-    /// `None` if it is about the whole deployment.
-    server: Option<String>,
-    detail: String,
-}
-
-impl Verdict {
-    fn of(self, check: &'static str, detail: impl Into<String>) -> Finding {
-        Finding {
-            verdict: self,
-            check,
-            server: None,
-            detail: detail.into(),
-        }
-    }
-
-    fn of_error(self, check: &'static str, error: &Error) -> Finding {
-        match error.kind() {
-            ErrorKind::Denied => self.of(
-                check,
-                format!("{error}; check --key-prefix and the user's ACL rules"),
-            ),
-            _ => self.of(check, error.to_string()),
-        }
-    }
-}
-
-impl Finding {
-    fn on(self, server: &str) -> Self {
-        let server = Some(server.into());
-        Self { server, ..self }
-    }
-}
 
 pub fn examine(builder: ClientBuilder, json: bool) -> Result<u8, Failure> {
     let pair = Pair::new(&builder)?;

@@ -2,7 +2,7 @@
 
 use redis::InfoDict;
 
-use super::{Finding, Verdict};
+use super::finding::{Finding, Verdict};
 use crate::text::escape;
 
 type Field<'a> = &'a dyn Fn(&str) -> Option<String>;

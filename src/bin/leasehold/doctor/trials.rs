@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use leasehold::diagnostics::Primary;
 use leasehold::{Client, ClientBuilder, Error, ErrorKind, Guard, Result};
 
-use super::{Finding, Verdict};
+use super::finding::{Finding, Verdict};
 
 /// The lease of each trial's lock, and the window of its record.
 const LEASE: Duration = Duration::from_secs(10);
