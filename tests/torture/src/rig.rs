@@ -20,6 +20,8 @@ use crate::{Args, Target, resource, spelling};
 
 const WORKERS: u32 = 4;
 
+const DAY: Duration = Duration::from_secs(24 * 3600);
+
 pub fn run(args: &Args, target: Target) -> Vec<Event> {
     let (deployment, resource) = (deploy(target), Server::start());
     let journal = Arc::new(Mutex::new(Journal::default()));
@@ -198,7 +200,35 @@ fn leftovers(server: &Server) -> Vec<Event> {
     let mut keys = server.keys();
     keys.retain(|key| {
         let ttl = fixture::redis::cmd("PTTL").arg(key).query(&mut connection);
-        !(key.starts_with("leasehold:{") || key.starts_with(IDLE)) || ttl == Ok(-1)
+        is_leftover(key, ttl.expect("the server should answer"))
     });
     keys.into_iter().map(Event::Leftover).collect()
+}
+
+/// `ttl` is the reply to PTTL. Shards remember their list for 30 days, and no other helper key outlasts
+/// a schedule's plan, which is kept for 8.
+fn is_leftover(key: &str, ttl: i64) -> bool {
+    let longest = match key {
+        "leasehold:{shards}:list" => DAY * 31,
+        _ if key.starts_with("leasehold:{") || key.starts_with(IDLE) => DAY * 9,
+        _ => return true,
+    };
+    ttl == -1 || ttl > longest.as_millis() as i64
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_list_of_shards_may_stay_for_a_month() {
+        let month = (DAY * 30).as_millis() as i64;
+        assert!(!is_leftover("leasehold:{shards}:list", month));
+        assert!(!is_leftover("leasehold:{7}:token", 1000));
+        assert!(is_leftover("leasehold:{shards}:list", -1));
+        assert!(is_leftover("leasehold:{shards}:list", month * 2));
+        assert!(is_leftover("leasehold:{shards}:list2", month));
+        assert!(is_leftover("leasehold:{7}:token", month));
+        assert!(is_leftover("a", 1000));
+    }
 }

@@ -1,5 +1,5 @@
 //! Three processes that each want one lock once. The server's side is the real scripts, and the
-//! clients' side follows `src/protocol/baton.rs`.
+//! clients' side follows `src/backend/redis/waiter.rs`.
 
 mod world;
 
