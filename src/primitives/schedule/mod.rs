@@ -62,8 +62,8 @@ fn kept_for(length: Duration) -> Duration {
 /// period. A period that ends with no run is skipped and reported, and is never made up for.
 ///
 /// After a change of calendar, the next run is for a period that begins later than the last run's did.
-/// While machines have both calendars, the older one gives way. A server that loses its data forgets the
-/// last run, so the present period can run again.
+/// While machines have both calendars, the older one gives way, except that either may run where both
+/// begin a period. A server that loses its data forgets the last run, so the present period can run again.
 #[derive(Clone, Debug)]
 #[must_use = "nothing runs until `run` or `run_if_due` is called"]
 pub struct Schedule {

@@ -81,6 +81,10 @@ impl Rules<'_> {
                 let skipped = self.calendar.periods_between(last.period, span.start);
                 (1, skipped, last.replaced.clone())
             }
+            // Both calendars begin a period now, so coming first does not make this one the newer.
+            Some(last) if last.end == Some(span.start) && self.is_replaced_in(last) => {
+                (1, 0, last.replaced.clone())
+            }
             Some(last) => (1, 0, last.end.map(|end| last.period..end)),
         };
         Period {
@@ -94,6 +98,11 @@ impl Rules<'_> {
     /// A run is this calendar's if it was for one of its periods, however the calendar was spelled.
     fn owns(&self, last: &LastRun) -> bool {
         self.calendar.has_period(last.period, last.end)
+    }
+
+    /// Whether a run's record names this calendar as the one that was replaced.
+    fn is_replaced_in(&self, last: &LastRun) -> bool {
+        (last.replaced.iter()).any(|it| self.calendar.has_period(it.start, Some(it.end)))
     }
 
     /// Whether this calendar, and no other, has been in use since `time`.
@@ -116,7 +125,7 @@ impl Rules<'_> {
     /// After a roll-back it falls silent, and this one goes on.
     pub(super) fn gives_way(&self, reading: &Reading, span: &Range<Duration>) -> bool {
         trusted(reading, span).is_some_and(|last| {
-            (last.replaced.iter()).any(|it| self.calendar.has_period(it.start, Some(it.end)))
+            self.is_replaced_in(last)
                 && last.end.is_some_and(|end| reading.now < end)
                 && !self.owns(last)
                 && !self.is_in_use_since(reading, span.start.saturating_sub(JUST_BEGUN))
@@ -242,6 +251,31 @@ mod tests {
                 Vec::from_iter(10..110)
             );
         }
+        Ok(())
+    }
+
+    #[test]
+    fn a_new_calendar_loses_no_period_to_an_old_one_that_wins_their_common_edge() -> Result<()> {
+        let calendars = [Calendar::every(HOUR * 24)?, Calendar::every(HOUR)?];
+        let (claim, mut runs) = (Claim::new("a", Mode::Mutex)?, Vec::new());
+        let mut reading = Reading::default();
+        for hour in 20..80 {
+            reading.now = HOUR * hour;
+            for calendar in &calendars {
+                let rules = Rules {
+                    calendar,
+                    retries: 0,
+                    start_within: None,
+                    is_triggered: false,
+                };
+                if let Some(period) = rules.due(&reading)? {
+                    runs.push(period.span.start.as_secs() / 3600);
+                    let record = period.record(&claim, reading.now, Some((Duration::ZERO, true)));
+                    reading.last = Some(LastRun::parse("a", &record)?);
+                }
+            }
+        }
+        assert_eq!(runs[1..], Vec::from_iter(20..80));
         Ok(())
     }
 
