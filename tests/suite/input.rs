@@ -5,7 +5,7 @@ use crate::support::*;
 #[test]
 fn bad_names_and_durations_send_nothing() {
     let server = Server::start();
-    let client = proxied(&server, usual);
+    let client = proxied(&server, |builder| builder.request_timeout(PATIENCE));
     let (lock, before) = (client.mutex("a"), server.proxy().requests());
     for (bad, words) in [
         (client.mutex(""), "the name is empty"),

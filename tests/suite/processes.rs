@@ -8,6 +8,12 @@ fn four_processes_of_eight_threads_lose_no_update() {
     let server = Server::start();
     let workers = [(); 4].map(|()| puppet(&server.url()));
     workers.iter().for_each(|worker| worker.send("count 50"));
+    // A busy machine may take long over them all, so only a lack of progress fails.
+    for count in (100..=1600).step_by(100) {
+        eventually("100 more updates", || {
+            server.query::<u64>(&["LLEN", "tokens"]) >= count
+        });
+    }
     workers
         .iter()
         .for_each(|worker| drop(worker.expect_line("done")));

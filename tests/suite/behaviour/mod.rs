@@ -83,13 +83,14 @@ impl World {
             Backend::Memory => Client::in_memory().simulator().unwrap().another_process(),
             Backend::Custom => ClientBuilder::with_store(table::Table::default()),
             Backend::Real(topology) => {
-                // No case here expects a failover, and a busy machine must not cause one.
+                // No case here expects a failover or a timeout, and a busy machine must not cause one.
                 let setup = Setup {
                     failure_timeout: PATIENCE,
                     ..Setup::default()
                 };
                 let start = || Deployment::launch(topology, &setup);
                 crate::topology::builder(DEPLOYMENTS[topology as usize].get_or_init(start))
+                    .request_timeout(PATIENCE)
             }
         };
         let builder = builder.key_prefix(format!("t{}:", TESTS.fetch_add(1, Relaxed)));
