@@ -51,3 +51,18 @@ fn a_renewal_that_finds_the_lock_lost_needs_no_replica() -> Result<()> {
     fails(guard.ensure_held(), Lost, "key is gone");
     Ok(())
 }
+
+#[test]
+fn a_server_that_has_become_a_replica_grants_nothing_on_an_open_connection() -> Result<()> {
+    let (server, other) = (
+        Server::start_with(&["--replica-read-only", "no"]),
+        Server::start(),
+    );
+    let lock = direct(&server).mutex("a");
+    lock.lock()?.unlock()?;
+    server.query::<()>(&["REPLICAOF", "127.0.0.1", &other.port().to_string()]);
+    let _rival = rival(&direct(&other).mutex("b"));
+    eventually("the replica to follow", || exists(&server, "b"));
+    fails(lock.try_lock(), Unavailable, "replica");
+    Ok(())
+}

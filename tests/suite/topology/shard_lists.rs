@@ -159,3 +159,33 @@ fn a_holder_stops_renewing_if_another_list_has_got_in() -> Result<()> {
     await_end(&guard.watch());
     Ok(())
 }
+
+/// Asserts that the client gets none of the names, which another client holds.
+#[track_caller]
+fn enters_none(client: &Client, held: &[String]) {
+    let entered = held.iter().filter(|it| client.mutex(it).try_lock().is_ok());
+    assert_eq!(entered.count(), 0, "names that had two holders");
+}
+
+#[test]
+fn lists_of_three_whose_only_common_shard_is_down_share_no_name() -> Result<()> {
+    let [ours, theirs] = [(); 2].map(|()| Shards::start());
+    let (ours, theirs) = (ours.servers(), theirs.servers());
+    let _held = lazy(&url("127.0.0.1", ours)).multi(names()).lock()?;
+    ours[0].kill();
+    let other = lazy(&url("127.0.0.1", [&ours[0], &theirs[0], &theirs[1]]));
+    enters_none(&other, &lock_keys(&ours[1]));
+    Ok(())
+}
+
+#[test]
+fn a_shard_that_has_just_restarted_grants_no_name_that_another_shard_has() -> Result<()> {
+    let shards = Shards::start();
+    let all = shards.servers();
+    let _held = lazy(&shards.url()).multi(names()).lock()?;
+    let (held, alone) = (lock_keys(&all[1]), lazy(&all[0].url()));
+    all[0].kill();
+    all[0].restart();
+    enters_none(&alone, &held);
+    Ok(())
+}
