@@ -109,7 +109,6 @@ impl Servers {
     }
 
     /// Fails as an acquire of this lease would, if it is refused or held back.
-    #[cfg(feature = "cli")]
     pub(crate) fn ensure_admitted(
         &self,
         key: &str,

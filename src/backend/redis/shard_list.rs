@@ -157,7 +157,9 @@ impl ShardList {
         drop(state);
         let _ = threads::spawn("leasehold-ask", move || {
             if let Some(_asking) = self.asking.try_lock() {
-                let _ = self.record(lease, Instant::now() + self.servers.timeout);
+                // Acquires and renewals wait for `asking` once the margin is used up (invariant 7).
+                let patience = self.servers.timeout.min(MARGIN / 2);
+                let _ = self.record(lease, Instant::now() + patience);
             }
         });
     }
@@ -205,12 +207,17 @@ impl ShardList {
         let Some(server) = self.servers.lone() else {
             return Ok(());
         };
+        // A shard that has just restarted gets its list back within the settle.
+        if !time.is_zero() {
+            self.servers
+                .ensure_admitted(&self.key, Duration::ZERO, deadline)?;
+        }
         let reply = (self.servers).call(&self.key, &self.call(time), || None, deadline)?;
         self.read(&server, &reply.value).map(drop)
     }
 
     /// A shard that is down may be the only one that two lists have in common. So a list that no shard
-    /// knows needs more than half of them.
+    /// knows needs all of them.
     fn ask_shards(self: &Arc<Self>, time: Duration, deadline: Instant) -> Result<()> {
         let (shards, this) = (self.servers.shards(), Arc::clone(self));
         let mut awaited = HashSet::<_>::from_iter(shards.iter().map(|shard| shard.id));
@@ -222,7 +229,7 @@ impl ShardList {
             }
             Ok((shard.id, reply.and_then(|reply| this.read(shard, &reply))))
         });
-        let (patience, mut missing) = (halfway_to(deadline), shards.len() / 2 + 1);
+        let (patience, mut missing) = (halfway_to(deadline), shards.len());
         let mut failure = Error::unavailable("there was no reply in time");
         while missing > 0 || !awaited.is_empty() {
             let until = if missing > 0 { deadline } else { patience };
@@ -243,7 +250,7 @@ impl ShardList {
         self.state.lock().silent.extend(awaited);
         let (kind, context) = (
             failure.kind(),
-            "too few shards answer to confirm their list",
+            "every shard must answer when a list of shards is first used",
         );
         (missing == 0)
             .then_some(())

@@ -286,6 +286,7 @@ impl Schedule {
             self.target.engine.core.outage_timeout(),
         );
         let wait = Wait::new(Patience::Forever, timeouts, None, Cancel::new());
+        guard.view().stop_turns();
         let write = || ledger.write_run(&self.claim(guard), change, ttl, wait.request_deadline());
         (self.target).named(|| wait.through_outage(|| guard.is_held(), write))
     }

@@ -51,3 +51,20 @@ fn a_renewal_that_finds_the_lock_lost_needs_no_replica() -> Result<()> {
     fails(guard.ensure_held(), Lost, "key is gone");
     Ok(())
 }
+
+#[test]
+fn a_primary_that_is_demoted_soon_grants_nothing_on_an_open_connection() -> Result<()> {
+    let (server, other) = (
+        Server::start_with(&["--replica-read-only", "no"]),
+        Server::start(),
+    );
+    let _replica = server.start_replica();
+    let lock = direct(&server).mutex("a");
+    lock.lock()?.unlock()?;
+    server.query::<()>(&["REPLICAOF", "127.0.0.1", &other.port().to_string()]);
+    eventually("a refusal", || {
+        lock.try_lock()
+            .is_err_and(|error| error.message().contains("has become a replica"))
+    });
+    Ok(())
+}
