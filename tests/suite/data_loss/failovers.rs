@@ -150,15 +150,11 @@ fn locks_go_on_without_a_frozen_replica_and_wait_for_it_again_once_it_has_caught
     let lock = proxied(&server, usual).mutex("a");
     let waits = || server.proxy().seen("WAIT");
     replica.freeze();
+    let before = waits();
     for _ in 0..20 {
         lock.try_lock()?.unlock()?;
     }
-    // The first may have been sent again with its script.
-    assert!(
-        (1..=2).contains(&waits()),
-        "{:?}",
-        server.proxy().commands()
-    );
+    assert_eq!(waits(), before + 1);
     replica.thaw();
     let before = waits();
     eventually("a lock to wait for the replica", || {

@@ -85,7 +85,7 @@ fn a_shard_that_is_down_or_has_restarted_lets_no_other_list_in() -> Result<()> {
 }
 
 #[test]
-fn a_new_list_needs_most_of_its_shards_and_a_known_one_needs_one() -> Result<()> {
+fn a_new_list_needs_all_of_its_shards_and_a_known_one_needs_one() -> Result<()> {
     let shards = Shards::start();
     let [a, b, common] = [0, 1, 2].map(|index| &shards.servers()[index]);
     let (ours, theirs) = (url("127.0.0.1", [a, common]), url("127.0.0.1", [b, common]));
@@ -93,7 +93,13 @@ fn a_new_list_needs_most_of_its_shards_and_a_known_one_needs_one() -> Result<()>
     let name = lock_keys(a).remove(0);
     common.kill();
     let other = lazy(&theirs);
-    names().for_each(|it| fails(other.mutex(it).try_lock(), Unavailable, "too few shards"));
+    names().for_each(|it| {
+        fails(
+            other.mutex(it).try_lock(),
+            Unavailable,
+            "every shard must answer",
+        )
+    });
     assert!(is_busy(&Client::connect(ours)?.mutex(name)));
     drop(held);
     Ok(())
