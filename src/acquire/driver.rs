@@ -4,12 +4,14 @@ use std::cell::Cell;
 use std::sync::Arc;
 use std::task::Waker;
 
+use parking_lot::Mutex;
+
 use super::machine::{Acquisition, Step};
 use super::target::Target;
 use super::wait::Patience;
 use crate::insight::MOST_HOLDS;
 use crate::lease::{Hold, UnderWay, View, owner, reentry};
-use crate::rt::wakers::Bell;
+use crate::rt::wakers::{self, Bell};
 use crate::{Mode, Result};
 
 thread_local! {
@@ -51,6 +53,11 @@ pub(super) fn advance(acquisition: &mut Acquisition, holds: fn() -> Vec<Arc<View
         let ((interrupts, Some(listener)), Some(until)) = (acquisition.sleep_on(), until) else {
             return Step::Sleep(until);
         };
-        interrupts.sleep(&listener.interrupter(), || listener.listen(until));
+        // An interrupt that is late must not close the connection once another waiter has it.
+        let interrupter = Arc::new(Mutex::new(listener.interrupter()));
+        let its_own = Arc::clone(&interrupter);
+        let interrupt = wakers::calling(move || its_own.lock().wake_by_ref());
+        interrupts.sleep(&interrupt, || listener.listen(until));
+        interrupter.lock().clone_from(Waker::noop());
     }
 }

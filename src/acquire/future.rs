@@ -1,4 +1,4 @@
-//! Running an acquisition for a task. The crew's threads step it, and a poll only collects the outcome.
+//! Running an acquisition for a task. The executor's threads step it, and a poll only collects the outcome.
 
 use std::sync::{Arc, OnceLock};
 use std::task::Waker;
@@ -10,27 +10,28 @@ use super::target::Target;
 use super::wait::{Patience, Subscriptions};
 use crate::backend::Parking;
 use crate::lease::{Active, Ending, Engine, Hold, Parting, UnderWay, owner};
-use crate::rt::tasks::{Alarm, Job, Progress, Slot, Woken};
+use crate::rt::promise::{Promise, Woken};
+use crate::rt::task::{self, Progress, Work};
+use crate::rt::timer::Alarm;
+use crate::rt::times::COLLECT_WITHIN;
 use crate::{Cancel, Error, ErrorKind, Mode, Result};
-
-/// A grant that no poll has collected is given back after this long.
-const COLLECT_WITHIN: Duration = Duration::from_millis(1500);
 
 /// A hold comes with the alarm that gives it back.
 type Outcome = Result<(Hold, Alarm)>;
 
 pub(crate) async fn acquire(target: &Target, mode: Mode, patience: Patience) -> Result<Hold> {
-    let lane = target.engine.usable()?.store.lane(target.name.key());
-    target.engine.crew.start()?;
+    let core = target.engine.usable()?;
+    let lane = core.store.lane(target.name.key());
+    core.runtime.task_wakers.start()?;
     let mut is_last_try = false;
     loop {
-        let (slot, collector) = Slot::<Outcome>::new();
         let interest = Interest {
             engine: &target.engine,
+            outcome: Promise::new(),
             dropped: Cancel::new(),
             leaving: Arc::default(),
         };
-        target.engine.crew.add(lane, |waker| {
+        task::spawn(&core.runtime, lane, |waker| {
             let mut wait = target.wait(patience.afresh());
             wait.interrupts.dropped = Some(interest.dropped.clone());
             let owner = owner::of_new_task();
@@ -43,12 +44,12 @@ pub(crate) async fn acquire(target: &Target, mode: Mode, patience: Patience) -> 
                 acquisition,
                 waker,
                 subscriptions: None,
-                slot,
+                outcome: interest.outcome.clone(),
                 _leaving: Arc::clone(&interest.leaving),
             })
         })?;
         // A poll can come after the grant has been given back or lost. The wait then begins again.
-        if let Some((mut hold, _alarm)) = collector.collect().await.transpose()?
+        if let Some((mut hold, _alarm)) = interest.outcome.settled().await.take().transpose()?
             && hold.view.is_held()
         {
             // The errand is over, and needs no telling.
@@ -67,6 +68,7 @@ pub(crate) async fn acquire(target: &Target, mode: Mode, patience: Patience) -> 
 /// Ends the wait when it is dropped.
 struct Interest<'a> {
     engine: &'a Engine,
+    outcome: Promise<Outcome>,
     dropped: Cancel,
     /// Once the future is dropped, the process must not exit before its errand has given the claim up.
     leaving: Arc<OnceLock<Active>>,
@@ -78,8 +80,9 @@ impl Drop for Interest<'_> {
             let _ = self.leaving.set(self.engine.core.releaser.delay_exit());
             // Interrupting a parked wait closes its socket, which the task's thread must not touch.
             let dropped = self.dropped.clone();
-            self.engine.crew.soon(move || dropped.cancel());
+            (self.engine.core.runtime.timer).after(Duration::ZERO, move || dropped.cancel());
         }
+        drop(self.outcome.close());
     }
 }
 
@@ -89,7 +92,7 @@ struct Errand {
     waker: Waker,
     /// While it sleeps, these let an interrupt wake it.
     subscriptions: Option<Subscriptions>,
-    slot: Slot<Outcome>,
+    outcome: Promise<Outcome>,
     _leaving: Arc<OnceLock<Active>>,
 }
 
@@ -97,22 +100,25 @@ impl Errand {
     fn deliver(&self, outcome: Result<Hold>) {
         let outcome = outcome.map(|mut hold| {
             (hold.ending, hold.parting) = (Ending::Unused, Parting::Relayed(None));
-            let (slot, crew) = (self.slot.clone(), Arc::clone(&self.target.engine.crew));
-            let give_back = move || crew.wake_aside(slot.close());
-            let due = Instant::now() + COLLECT_WITHIN;
-            (hold, self.target.engine.crew.at(due, give_back))
+            let runtime = &self.target.engine.core.runtime;
+            let (outcome, its_own) = (self.outcome.clone(), Arc::clone(runtime));
+            let give_back = move || its_own.task_wakers.wake(outcome.close());
+            (
+                hold,
+                runtime.timer.at(Instant::now() + COLLECT_WITHIN, give_back),
+            )
         });
-        self.slot.fill(outcome).wake();
+        self.outcome.settle(outcome);
     }
 }
 
-impl Job for Errand {
-    fn run(&mut self, may_keep: bool) -> Progress {
+impl Work for Errand {
+    fn run(&mut self, may_wait: bool) -> Progress {
         self.subscriptions = None;
-        if !self.slot.is_empty() {
+        if self.outcome.is_settled() {
             self.acquisition.share_outage();
         }
-        self.acquisition.parking = match may_keep {
+        self.acquisition.parking = match may_wait {
             true => Parking::IfFree,
             false => Parking::Never,
         };
@@ -137,7 +143,7 @@ impl Job for Errand {
     }
 
     fn fail_if_late(&mut self, waited: Duration) -> Option<Woken> {
-        let error = (self.slot.is_empty()).then(|| self.acquisition.lateness(waited))??;
-        Some(self.slot.fill(Err(error)))
+        let error = (!self.outcome.is_settled()).then(|| self.acquisition.lateness(waited))??;
+        Some(self.outcome.fill(Err(error)))
     }
 }

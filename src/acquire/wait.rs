@@ -5,11 +5,12 @@ use std::fmt;
 use std::task::Waker;
 use std::time::{Duration, Instant};
 
-use crate::backend::{Caller, GRACE};
+use crate::backend::Caller;
 use crate::insight::Enrolled;
 use crate::lease::{Earlier, Unanswered};
 use crate::rt::backoff::Backoff;
-use crate::rt::cancel::Subscription;
+use crate::rt::promise::Subscription;
+use crate::rt::times::GRACE;
 use crate::rt::wakers::Bell;
 use crate::{Cancel, Error, ErrorKind, Result};
 
@@ -290,7 +291,7 @@ impl Wait {
         worthwhile: impl Fn() -> bool,
         request: impl Fn() -> Result<T>,
     ) -> Result<T> {
-        let mut backoff = Backoff::new();
+        let mut backoff = Backoff::BRIEF;
         let outcome = loop {
             let since = self.outage_since.get().unwrap_or_else(Instant::now);
             let outcome = request();
@@ -299,7 +300,7 @@ impl Wait {
                 break outcome;
             }
             self.outage_since.set(Some(since));
-            self.pause(backoff.next(), None);
+            self.pause(backoff.pause(), None);
         };
         self.outage_since.set(None);
         outcome

@@ -18,7 +18,7 @@ use crate::base::event::Observer;
 use crate::insight::{self, LongWaits};
 use crate::lease::{self, Engine, LONGEST, Parting, check_duration};
 use crate::net::{self, Endpoint, Marker, Servers};
-use crate::rt::report::Reporter;
+use crate::rt::Runtime;
 use crate::store::Store;
 use crate::wire::{Interop, keys, scripts};
 use crate::{BreakDeadlocks, Client, Credentials, Event, Format, Result};
@@ -348,7 +348,7 @@ impl ClientBuilder {
             Name::validate_text("key prefix", &self.prefix)?;
         }
 
-        let reporter = Reporter::start(self.observer)?;
+        let runtime = Runtime::start(self.observer)?;
         static LOCAL_STORES: AtomicU64 = AtomicU64::new(0);
         let unique = || LOCAL_STORES.fetch_add(1, Relaxed).to_string();
         let prefix: Arc<str> = self.prefix.into();
@@ -373,18 +373,18 @@ impl ClientBuilder {
                         ..self.servers
                     },
                     timeout,
-                    &reporter,
+                    &runtime,
                 )?;
                 let identity = servers.identity.clone();
                 let store = RedisStore::start(servers, Arc::clone(&prefix), self.poll_every)?;
                 if !self.lazy {
                     store.connect()?;
-                    reporter.flush();
+                    runtime.reporter.flush();
                 }
                 (store.clone(), identity, Some(BuiltIn::Redis(store)))
             }
         };
-        let engine = Engine::start(store, self.held, reporter)?;
+        let engine = Engine::start(store, self.held, runtime)?;
         Ok(Client(Arc::new(Shared {
             long_waits: LongWaits::new(&engine.core, self.long_waits),
             engine,

@@ -3,10 +3,11 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::waiter::{Answer, CHECK_INTERVAL, Waiter};
+use super::waiter::{Answer, Waiter};
 use super::{Acquire, Acquired, Backend, Release};
 use crate::Result;
 use crate::rt::backoff::Backoff;
+use crate::rt::times::CHECK_INTERVAL;
 use crate::wire::Claim;
 
 pub(crate) struct Asker {
@@ -20,7 +21,7 @@ impl Asker {
     pub(crate) fn new(store: Arc<dyn Backend>) -> Self {
         Self {
             store,
-            backoff: Backoff::new(),
+            backoff: Backoff::BRIEF,
             is_in_line: false,
         }
     }
@@ -30,7 +31,7 @@ impl Waiter for Asker {
     fn ask(&mut self, request: &Acquire<'_>) -> Result<Answer> {
         Ok(match self.store.acquire(request)? {
             Acquired::Granted(grant) => Answer::Granted(grant),
-            Acquired::Busy => Answer::Busy(self.backoff.next()),
+            Acquired::Busy => Answer::Busy(self.backoff.pause()),
             Acquired::InLine(free_in) => {
                 self.is_in_line = true;
                 Answer::Busy(free_in.clamp(Duration::from_millis(1), CHECK_INTERVAL))

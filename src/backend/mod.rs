@@ -12,5 +12,5 @@ pub(crate) mod waiter;
 
 pub(crate) use interface::{Backend, OnAnswer};
 pub(crate) use request::{
-    Acquire, Acquired, Caller, GRACE, Grant, Parking, Release, Renew, Renewal, Title,
+    Acquire, Acquired, Caller, Grant, Parking, Release, Renew, Renewal, Title,
 };

@@ -8,10 +8,6 @@ use crate::Mode;
 use crate::rt::clock::Moment;
 use crate::wire::Claim;
 
-/// How far past its deadline a timed call may run (invariant 5). It lets a request that was sent just
-/// in time be answered, and it is all the time that a request gets if it only tidies up.
-pub(crate) const GRACE: Duration = Duration::from_millis(250);
-
 pub(crate) trait Caller: fmt::Debug {
     /// Whether it has run out of time or been interrupted.
     fn is_over(&self) -> bool;

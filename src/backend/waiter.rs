@@ -8,9 +8,6 @@ use super::request::{Acquire, Grant};
 use crate::Result;
 use crate::wire::Claim;
 
-/// How often a waiter makes sure that the holder has not vanished without a signal.
-pub(crate) const CHECK_INTERVAL: Duration = Duration::from_millis(750);
-
 /// What a store remembers of one claim, from its first request until it is granted or leaves.
 pub(crate) trait Waiter: Send {
     fn ask(&mut self, request: &Acquire<'_>) -> Result<Answer>;

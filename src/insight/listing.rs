@@ -9,15 +9,15 @@ use super::{LongWait, Round, TICK, Waiter};
 use crate::Mode;
 use crate::backend::board::Entry;
 use crate::base::Name;
+use crate::rt::times::SLOWEST_ENTRY_REFRESH;
 use crate::wire::Claim;
 use crate::wire::stamp::ClaimId;
 
-/// How many entries are set each second, unless there are too many for [`SLOWEST_REFRESH`]. Each takes
+/// How many entries are set each second, unless there are too many for [`SLOWEST_ENTRY_REFRESH`]. Each takes
 /// five commands.
 const PER_SECOND: u32 = 60;
 
 const FASTEST_REFRESH: Duration = Duration::from_secs(5);
-const SLOWEST_REFRESH: Duration = Duration::from_secs(30);
 
 /// A local line: a lock, and a way to hold it.
 type Key = (Arc<Name>, Mode);
@@ -68,8 +68,8 @@ impl Listing {
         });
 
         let count = self.lines.len() as u32;
-        let refresh =
-            (Duration::from_secs(1) * count / PER_SECOND).clamp(FASTEST_REFRESH, SLOWEST_REFRESH);
+        let refresh = (Duration::from_secs(1) * count / PER_SECOND)
+            .clamp(FASTEST_REFRESH, SLOWEST_ENTRY_REFRESH);
         let budget = (TICK * PER_SECOND)
             .as_secs()
             .max((TICK * count).div_duration_f32(refresh) as u64 + 1);

@@ -1,7 +1,7 @@
 //! Waits that have lasted a second: showing them, warning of them, and finding deadlocks among them.
 //!
-//! A shorter wait never comes here, and so costs nothing. While a client has long waits, one thread
-//! works on them all, within a budget of commands a second. No lock depends on that thread.
+//! A shorter wait never comes here, and so costs nothing. While a client has long waits, one job
+//! works on them all, within a budget of commands a second. No lock depends on that job.
 
 mod detector;
 mod graph;
@@ -21,7 +21,7 @@ use parking_lot::Mutex;
 use self::detector::Detector;
 use self::listing::Listing;
 use crate::lease::{Core, View};
-use crate::rt::threads;
+use crate::rt::executor::Lane;
 use crate::wire::Claim;
 use crate::wire::stamp::ClaimId;
 use crate::{Cancel, Result};
@@ -54,7 +54,7 @@ pub(crate) struct LongWaits {
 #[derive(Default)]
 struct State {
     waits: BTreeMap<ClaimId, Arc<LongWait>>,
-    has_thread: bool,
+    has_job: bool,
 }
 
 pub(crate) struct LongWait {
@@ -123,12 +123,11 @@ impl LongWaits {
         });
         let mut state = self.state.lock();
         state.waits.insert(wait.claim.id, Arc::clone(&wait));
-        let had_thread = std::mem::replace(&mut state.has_thread, true);
+        let had_job = std::mem::replace(&mut state.has_job, true);
         drop(state);
-        let all = Arc::clone(self);
-        // If there is no room for a thread, the next long wait tries again.
-        if !had_thread && threads::spawn("leasehold-wait", move || all.run()).is_err() {
-            self.state.lock().has_thread = false;
+        if !had_job {
+            let all = Arc::clone(self);
+            (self.core.runtime.executor).spawn(Lane::LongWaits, move || all.run());
         }
         Ok(Enrolled {
             all: Arc::clone(self),
@@ -146,7 +145,7 @@ impl LongWaits {
         loop {
             let mut state = self.state.lock();
             if state.waits.is_empty() && listing.is_empty() {
-                state.has_thread = false;
+                state.has_job = false;
                 return;
             }
             let waits = Vec::from_iter(state.waits.values().cloned());

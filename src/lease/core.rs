@@ -7,6 +7,7 @@ use super::activity::Activity;
 use super::ending::Parting;
 use super::release::Releaser;
 use crate::backend::Backend;
+use crate::rt::Runtime;
 use crate::rt::report::Reporter;
 
 #[derive(Clone)]
@@ -22,23 +23,21 @@ pub(crate) struct Settings {
 pub(crate) struct Core {
     pub(crate) store: Arc<dyn Backend>,
     pub(crate) settings: Settings,
+    pub(crate) runtime: Arc<Runtime>,
     pub(crate) reporter: Arc<Reporter>,
     pub(crate) releaser: Arc<Releaser>,
     pub(super) activity: Arc<Activity>,
 }
 
 impl Core {
-    pub(super) fn new(
-        store: Arc<dyn Backend>,
-        settings: Settings,
-        reporter: Arc<Reporter>,
-    ) -> Self {
+    pub(super) fn new(store: Arc<dyn Backend>, settings: Settings, runtime: Arc<Runtime>) -> Self {
         let (activity, timeout) = (Arc::default(), settings.request_timeout);
         Self {
-            releaser: Releaser::new(store.clone(), timeout, &reporter, &activity),
+            releaser: Releaser::new(store.clone(), timeout, &runtime, &activity),
             store,
             settings,
-            reporter,
+            reporter: Arc::clone(&runtime.reporter),
+            runtime,
             activity,
         }
     }

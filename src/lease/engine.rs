@@ -14,8 +14,8 @@ use super::terms::Terms;
 use crate::backend::Backend;
 use crate::backend::Grant;
 use crate::base::Name;
+use crate::rt::Runtime;
 use crate::rt::clock::Moment;
-use crate::rt::report::Reporter;
 use crate::wire::Claim;
 use crate::wire::stamp::{ClaimId, Owner};
 use crate::{Cancel, Error, Result};
@@ -23,8 +23,6 @@ use crate::{Cancel, Error, Result};
 pub(crate) struct Engine {
     pub(crate) core: Arc<Core>,
     pub(crate) shutdown: Cancel,
-    #[cfg(feature = "async")]
-    pub(crate) crew: Arc<crate::rt::tasks::Crew>,
     renewal: Mailbox,
     pid: u32,
 }
@@ -33,15 +31,13 @@ impl Engine {
     pub(crate) fn start(
         store: Arc<dyn Backend>,
         settings: Settings,
-        reporter: Arc<Reporter>,
+        runtime: Arc<Runtime>,
     ) -> Result<Arc<Self>> {
-        let core = Arc::new(Core::new(store, settings, reporter));
+        let core = Arc::new(Core::new(store, settings, runtime));
         Ok(Arc::new(Self {
             renewal: Mailbox::start_thread(&core)?,
             core,
             shutdown: Cancel::new(),
-            #[cfg(feature = "async")]
-            crew: Arc::default(),
             pid: owner::pid(),
         }))
     }

@@ -3,49 +3,48 @@
 use std::future::poll_fn;
 use std::sync::Arc;
 use std::task::Poll;
-use std::time::Instant;
 
 use super::ending::{Ending, Parting};
 use super::hold::{Hold, View};
 use super::signal::Signal;
-use crate::rt::tasks::{Crew, Slot};
-use crate::rt::{threads, wakers};
+use crate::rt::promise::Promise;
+use crate::rt::{Runtime, threads, wakers};
 use crate::{Error, Result};
 
-/// Tells a task how its release went. Only the first word counts.
-struct Teller(Arc<Crew>, Slot<Result<()>>);
+/// Sends a release's result to the waiting task. Later calls do nothing.
+struct Answer(Arc<Runtime>, Promise<Result<()>>);
 
-impl Teller {
-    fn tell(&self, outcome: Result<()>) {
-        self.0.wake_aside(self.1.fill(outcome));
+impl Answer {
+    fn send(&self, outcome: Result<()>) {
+        self.0.task_wakers.wake(self.1.fill(outcome));
     }
 }
 
-impl Drop for Teller {
-    /// Nothing was sent, as the hold has passed to the next in line.
+impl Drop for Answer {
+    /// No release was sent, as the hold has passed to the next in line.
     fn drop(&mut self) {
-        self.tell(Ok(()));
+        self.send(Ok(()));
     }
 }
 
 impl Hold {
     /// Ends the hold now, and gives a future of the store's answer.
     pub(crate) fn release_for_task(self) -> impl Future<Output = Result<()>> + Send {
-        let (crew, (slot, collector)) = (&self.engine.crew, Slot::new());
-        let started = self.engine.usable().and_then(|_| crew.start());
+        let (core, promise) = (&self.engine.core, Promise::new());
+        let answer = || Answer(Arc::clone(&core.runtime), promise.clone());
+        let started = (self.engine.usable()).and_then(|_| core.runtime.task_wakers.start());
         // A release that fails is retried for as long as its key could last.
-        let late = Teller(Arc::clone(crew), slot.clone());
-        let give_up = move || late.tell(Err(Error::unavailable(UNANSWERED)));
-        let due = Instant::now() + self.engine.core.settings.request_timeout;
-        let alarm = started.is_ok().then(|| crew.at(due, give_up));
-        let teller = Teller(Arc::clone(crew), slot);
-        let parting = Parting::Relayed(Some(Arc::new(move |outcome| teller.tell(outcome))));
+        let (late, prompt) = (answer(), answer());
+        let give_up = move || late.send(Err(Error::unavailable(UNANSWERED)));
+        let alarm =
+            (started.is_ok()).then(|| core.runtime.timer.at(core.request_deadline(), give_up));
+        let parting = Parting::Relayed(Some(Arc::new(move |outcome| prompt.send(outcome))));
         let ended = threads::as_ours(|| self.end_by(Ending::Released, parting)).and(started);
         let name = Arc::clone(&self.view.claim().name);
         async move {
             let _alarm = alarm;
             let outcome = match ended {
-                Ok(()) => collector.collect().await.unwrap_or(Ok(())),
+                Ok(()) => promise.settled().await.take().unwrap_or(Ok(())),
                 failed => failed,
             };
             outcome.map_err(|error| error.about(name.as_str()))
@@ -58,24 +57,25 @@ const UNANSWERED: &str = "its release has not been answered in time, and goes on
 impl View {
     /// Resolves when `signal` fires, which it does no later than this hold ends.
     pub(crate) async fn await_end(&self, signal: &Signal) {
-        // A hold keeps its crew.
-        let Some(crew) = self.crew.upgrade() else {
+        // The runtime outlives every hold.
+        let Some(runtime) = self.runtime.upgrade() else {
             return;
         };
         // With no thread to wake it, the task must keep looking for itself.
         poll_fn(|context| {
-            if signal.has_fired() || crew.start().is_ok() {
+            if signal.has_fired() || runtime.task_wakers.start().is_ok() {
                 return Poll::Ready(());
             }
             context.waker().wake_by_ref();
             Poll::Pending
         })
         .await;
-        let (slot, collector) = Slot::new();
-        let waker = wakers::calling(move || crew.wake_aside(slot.fill(())));
+        let ended = Promise::new();
+        let its_own = ended.clone();
+        let waker = wakers::calling(move || runtime.task_wakers.wake(its_own.fill(())));
         let _subscription = signal.fired.subscribe(&waker);
         if !signal.has_fired() {
-            collector.collect().await;
+            ended.settled().await;
         }
     }
 }

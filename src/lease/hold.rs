@@ -31,7 +31,7 @@ pub(crate) struct View {
     ended: AtomicBool,
     signal: OnceLock<Arc<Signal>>,
     #[cfg(feature = "async")]
-    pub(super) crew: std::sync::Weak<crate::rt::tasks::Crew>,
+    pub(super) runtime: std::sync::Weak<crate::rt::Runtime>,
 }
 
 impl View {
@@ -139,7 +139,7 @@ impl Hold {
             ended: AtomicBool::new(false),
             signal: OnceLock::new(),
             #[cfg(feature = "async")]
-            crew: Arc::downgrade(&engine.crew),
+            runtime: Arc::downgrade(&engine.core.runtime),
         };
         Self {
             engine: engine.clone(),

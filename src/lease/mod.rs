@@ -18,7 +18,6 @@ mod exit;
 mod future;
 mod hold;
 mod key_watches;
-mod lanes;
 pub(crate) mod owner;
 pub(crate) mod reentry;
 mod release;

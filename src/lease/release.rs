@@ -5,18 +5,16 @@ use std::sync::Arc;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use crossbeam_channel::Receiver;
-
 use super::activity::{Active, Activity};
 use super::exit;
-use super::lanes::Lanes;
 use super::trouble::{Trouble, Troubles};
 use super::unanswered::{self, Unanswered};
 use crate::backend::{Backend, OnAnswer};
 use crate::backend::{Release, Title};
+use crate::rt::Runtime;
 use crate::rt::backoff::Backoff;
 use crate::rt::clock::Moment;
-use crate::rt::report::Reporter;
+use crate::rt::executor::{Batches, Lane};
 use crate::wire::Claim;
 use crate::{Error, Result};
 
@@ -81,13 +79,11 @@ impl Drop for Job {
 pub(crate) struct Releaser {
     store: Arc<dyn Backend>,
     request_timeout: Duration,
-    reporter: Arc<Reporter>,
+    runtime: Arc<Runtime>,
     activity: Arc<Activity>,
     /// The part of the activity that the exit of the process waits for.
     unfinished: Arc<Activity>,
-    lanes: Lanes<Job>,
-    /// The threads that post releases for a thread that must not touch a socket.
-    relays: Lanes<Job>,
+    retries: Batches<Job>,
     troubles: Troubles,
     pub(crate) unanswered: Arc<Unanswered>,
 }
@@ -96,7 +92,7 @@ impl Releaser {
     pub(super) fn new(
         store: Arc<dyn Backend>,
         request_timeout: Duration,
-        reporter: &Arc<Reporter>,
+        runtime: &Arc<Runtime>,
         activity: &Arc<Activity>,
     ) -> Arc<Self> {
         let unfinished = Arc::default();
@@ -105,11 +101,10 @@ impl Releaser {
             store,
             unfinished,
             request_timeout,
-            reporter: Arc::clone(reporter),
+            runtime: Arc::clone(runtime),
             activity: Arc::clone(activity),
-            lanes: Lanes::new("leasehold-undo", Duration::ZERO),
-            relays: Lanes::new("leasehold-post", Duration::from_secs(2)),
-            troubles: Troubles::new("release", reporter),
+            retries: Batches::new(),
+            troubles: Troubles::new("release", &runtime.reporter),
             unanswered: Arc::default(),
         })
     }
@@ -160,12 +155,7 @@ impl Releaser {
             return self.send(job);
         }
         let (lane, releaser) = (self.store.lane_of(&job.pending.claim), Arc::clone(self));
-        if let Err((job, error)) = self
-            .relays
-            .push(lane, job, move |job, _| releaser.send(job))
-        {
-            self.give_up(job, error);
-        }
+        (self.runtime.executor).spawn(Lane::Post(lane), move || releaser.send(job));
     }
 
     fn send(self: &Arc<Self>, mut job: Job) {
@@ -212,23 +202,22 @@ impl Releaser {
     }
 
     fn queue(self: &Arc<Self>, job: Job) {
-        let (lane, releaser) = (self.store.lane_of(&job.pending.claim), Arc::clone(self));
-        let work = move |first, more: &Receiver<_>| releaser.retry(first, more);
-        if let Err((job, error)) = self.lanes.push(lane, job, work) {
-            self.give_up(job, error);
-        }
+        let lane = Lane::Release(self.store.lane_of(&job.pending.claim));
+        let releaser = Arc::clone(self);
+        let retry = move |jobs| releaser.retry(lane, jobs);
+        self.retries.add(&self.runtime.executor, lane, [job], retry);
     }
 
     /// Goes round the lane's releases, so that one which keeps failing does not hold up the rest.
-    fn retry(&self, first: Job, more: &Receiver<Job>) {
-        let (mut jobs, mut backoff) = (VecDeque::from([first]), Backoff::new());
+    fn retry(&self, lane: Lane, jobs: Vec<Job>) {
+        let (mut jobs, mut backoff) = (VecDeque::from(jobs), Backoff::BRIEF);
         while let Some(mut job) = jobs.pop_front() {
             let (sent, pending) = (Moment::now(), &job.pending);
             let deadline = Instant::now() + self.request_timeout;
             let attempt = || self.store.release(&pending.request(deadline));
             match (sent < pending.pointless_after).then(attempt) {
                 Some(Ok(had_key)) => {
-                    backoff = Backoff::new();
+                    backoff = Backoff::BRIEF;
                     self.conclude(job, sent, had_key);
                 }
                 Some(Err(error)) if error.is_unavailable() => {
@@ -238,18 +227,18 @@ impl Releaser {
                     }
                     job.pending.note(&error);
                     jobs.push_back(job);
-                    thread::sleep(backoff.next());
+                    thread::sleep(backoff.pause());
                 }
                 Some(Err(error)) => self.give_up(job, error),
                 None => {}
             }
-            jobs.extend(more.try_iter());
+            jobs.extend(self.retries.take(lane));
         }
     }
 
     fn give_up(&self, mut job: Job, error: Error) {
         let name = job.pending.claim.name.as_str();
-        self.reporter.warn(format_args!(
+        self.runtime.reporter.warn(format_args!(
             "lock {name:?}: cannot be released, so it will expire: {error}"
         ));
         job.tell(Err(error));

@@ -11,13 +11,13 @@ use crossbeam_channel::{Receiver, Select, Sender};
 
 use super::core::Core;
 use super::key_watches::KeyWatches;
-use super::lanes::Lanes;
 use super::tenure::{Tenure, TenureId};
 use super::timetable::Timetable;
 use super::worker::{self, Outcomes};
 use crate::Result;
 use crate::base::Name;
 use crate::rt::clock::Moment;
+use crate::rt::executor::{Batches, Executor, Lane};
 use crate::rt::{channels, threads, wakers};
 use crate::wire::stamp::ClaimId;
 
@@ -73,18 +73,16 @@ impl Mailbox {
             wakers::calling(move || alarms.send_now(Message::Verify(id)))
         });
         let timetable = Timetable::new(Arc::clone(core), watches);
-        let work = {
-            let (core, mailbox) = (Arc::clone(core), mailbox.clone());
-            move || {
-                let mailbox = mailbox.clone();
-                worker::of(core.clone(), move |it| {
-                    mailbox.send_now(Message::Attempted(it))
-                })
-            }
+        // No other work can take these threads (invariant 7).
+        let workers = Executor::new("leasehold-io", WORKER_LINGER, &core.runtime.timer);
+        let (workers, batches) = (workers.with_standing_thread()?, Batches::new());
+        let (core, reports) = (Arc::clone(core), mailbox.clone());
+        let renew = move |lane, tenures| {
+            let (core, reports) = (Arc::clone(&core), reports.clone());
+            batches.add(&workers, Lane::Renew(lane), tenures, move |batch| {
+                worker::renew(&core, &batch, |it| reports.send_now(Message::Attempted(it)));
+            });
         };
-        let workers = Lanes::new("leasehold-io", WORKER_LINGER).with_standing_thread(work())?;
-        // With a standing thread, a push cannot fail.
-        let renew = move |lane, batch| drop(workers.push(lane, (lane, batch), work()));
         threads::spawn("leasehold-renew", move || {
             run(timetable, &routine_inbox, &urgent_inbox, renew);
         })?;

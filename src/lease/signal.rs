@@ -5,14 +5,14 @@ use std::sync::Arc;
 use crossbeam_channel::{Receiver, Sender};
 use parking_lot::Mutex;
 
-use crate::Cancel;
+use crate::rt::promise::Promise;
 
 /// A channel that disconnects when told to.
 pub(crate) struct Signal {
     sender: Mutex<Option<Sender<()>>>,
     pub(crate) receiver: Receiver<()>,
     /// The same news, for wakers.
-    pub(super) fired: Cancel,
+    pub(super) fired: Promise<()>,
 }
 
 impl Signal {
@@ -21,16 +21,16 @@ impl Signal {
         Arc::new(Self {
             sender: Mutex::new(Some(sender)),
             receiver,
-            fired: Cancel::new(),
+            fired: Promise::new(),
         })
     }
 
     pub(crate) fn fire(&self) {
-        self.fired.cancel();
+        self.fired.settle(());
         self.sender.lock().take();
     }
 
     pub(crate) fn has_fired(&self) -> bool {
-        self.fired.is_cancelled()
+        self.fired.is_settled()
     }
 }

@@ -1,11 +1,8 @@
 //! Sending one server's renewals. Each is held, reclaimed, lost, or unknown.
 
 use std::borrow::Cow;
-use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
-
-use crossbeam_channel::Receiver;
 
 use super::core::Core;
 use super::tenure::{Tenure, TenureId};
@@ -20,27 +17,11 @@ const PIPELINE: usize = 500;
 /// The least time that a renewal is given to be answered.
 const SHORTEST_TIMEOUT: Duration = Duration::from_millis(50);
 
-/// A lane, and some of its tenures.
-pub(super) type Batch = (u64, Vec<Arc<Tenure>>);
-
 /// Each tenure of a pipeline, and the error if the store did not answer for it.
 pub(super) type Outcomes = Vec<(TenureId, Result<()>)>;
 
-/// What a worker's thread does with a batch, and with those that have queued behind it.
-pub(super) fn of(core: Arc<Core>, report: impl Fn(Outcomes)) -> impl Fn(Batch, &Receiver<Batch>) {
-    move |first, more| {
-        // When threads have run out, one serves several lanes.
-        let mut lanes = BTreeMap::from([first]);
-        for (lane, tenures) in more.try_iter().take(more.len()) {
-            lanes.entry(lane).or_default().extend(tenures);
-        }
-        lanes
-            .values()
-            .for_each(|tenures| renew(&core, tenures, &report));
-    }
-}
-
-fn renew(core: &Core, tenures: &[Arc<Tenure>], report: impl Fn(Outcomes)) {
+/// Renews tenures of one lane, and reports on each pipeline as soon as it is answered.
+pub(super) fn renew(core: &Core, tenures: &[Arc<Tenure>], report: impl Fn(Outcomes)) {
     // Once the server has failed a whole pipeline, the rest would only wait out their own timeouts,
     // when their keys may have a new server.
     let mut outage: Option<Error> = None;

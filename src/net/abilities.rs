@@ -14,13 +14,13 @@ use redis::{Cmd, ServerError, Value, cmd};
 use super::address::Address;
 use super::connection::Connection;
 use super::failure;
+use crate::rt::backoff::Backoff;
 use crate::rt::clock::Moment;
 use crate::rt::report::Reporter;
 use crate::{Error, ErrorKind, Result};
 
-/// How long a refused command is first done without. Each further refusal doubles it.
-const FIRST_PAUSE: Duration = Duration::from_secs(5);
-const LONGEST_PAUSE: Duration = Duration::from_secs(300);
+/// How long a refused command is done without.
+const RETRIES: Backoff = Backoff::new(Duration::from_secs(5), Duration::from_secs(300));
 
 /// A command that locks work without.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -100,8 +100,7 @@ enum State {
     Refused {
         why: Error,
         since: Moment,
-        retry_at: Instant,
-        pause: Duration,
+        retries: Backoff,
     },
 }
 
@@ -158,30 +157,20 @@ impl Abilities {
 
     /// When a command that is being done without may next be tried.
     pub(super) fn next_try(&self, ability: Ability) -> Option<Instant> {
-        match self.entries[ability as usize].lock().state {
-            State::Refused { retry_at, .. } => Some(retry_at),
+        match &self.entries[ability as usize].lock().state {
+            State::Refused { retries, .. } => retries.next_try(),
             _ => None,
         }
     }
 
     /// Gives the last refusal, unless the command should be sent. Only one caller gets each retry.
     pub(super) fn permit(&self, ability: Ability) -> Result<()> {
-        let mut entry = self.entries[ability as usize].lock();
-        let State::Refused {
-            why,
-            retry_at,
-            pause,
-            ..
-        } = &mut entry.state
-        else {
-            return Ok(());
-        };
-        if Instant::now() < *retry_at {
-            return Err(why.clone());
+        match &mut self.entries[ability as usize].lock().state {
+            State::Refused { why, retries, .. } => {
+                retries.admit(Instant::now()).map_err(|_| why.clone())
+            }
+            _ => Ok(()),
         }
-        *pause = (*pause * 2).min(LONGEST_PAUSE);
-        *retry_at = Instant::now() + *pause;
-        Ok(())
     }
 
     /// Notes that a try which was `sent` then has worked. That outweighs only earlier failures.
@@ -223,8 +212,7 @@ impl Abilities {
             entry.state = State::Refused {
                 why: why.clone(),
                 since: Moment::now(),
-                retry_at: Instant::now() + FIRST_PAUSE,
-                pause: FIRST_PAUSE,
+                retries: RETRIES.failed_at(Instant::now()),
             };
         }
         let has_warned = std::mem::replace(&mut entry.has_warned, true);

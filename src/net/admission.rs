@@ -118,7 +118,7 @@ pub(super) fn check_in(
         };
     }
     if life.check_in(sent, marked) {
-        router.pooling.reporter.warn(format_args!(
+        router.pooling.runtime.reporter.warn(format_args!(
             "{} may have lost locks that are still in use, so each new lock waits for its own lease",
             server.address
         ));

@@ -12,9 +12,9 @@ use super::connection::Connection;
 use super::dial::Dial;
 use super::failure;
 use super::handshake::Peer;
-use super::pool::{Link, Pool, PooledLink, Pools};
+use super::pool::{Link, Pool, PooledLink, new_pool};
 use super::request::{Request, Script};
-use crate::rt::report::Reporter;
+use crate::rt::Runtime;
 use crate::{Error, Result};
 
 /// A connection that has rested for less than this is used without a look at it.
@@ -35,7 +35,7 @@ pub(crate) struct Marker {
 
 /// What all of a client's servers have in common.
 pub(super) struct Pooling {
-    pub(super) pools: Pools,
+    pub(super) runtime: Arc<Runtime>,
     pub(super) pool_size: u32,
     pub(super) max_parked: u32,
     /// The client's `request_timeout`.
@@ -46,7 +46,6 @@ pub(super) struct Pooling {
     pub(super) replica_acks: Option<u32>,
     pub(super) accepts_eviction: bool,
     pub(super) marker: Option<Marker>,
-    pub(super) reporter: Arc<Reporter>,
 }
 
 /// A connection's past, which decides what its failure says about the server.
@@ -121,9 +120,11 @@ impl Connections {
     /// A pooled link, and one that is open if any such is idle.
     pub(super) fn check_out(&self, deadline: Instant) -> Result<PooledLink> {
         let Pooling {
-            pools, pool_size, ..
+            runtime, pool_size, ..
         } = &*self.pooling;
-        let pool = self.commands.get_or_init(|| pools.make(*pool_size));
+        let pool = self
+            .commands
+            .get_or_init(|| new_pool(*pool_size, &runtime.timer));
         let mut link = (pool.get_timeout(deadline - Instant::now())).map_err(|_| self.crowded())?;
         // The pool hands out the link that was given back last, so those passed over are kept.
         let mut passed = Vec::new();
@@ -160,12 +161,16 @@ impl Connections {
     /// A link to block on, unless they are all taken or the server refuses to block.
     pub(super) fn check_out_for_parking(&self) -> Option<PooledLink> {
         let Pooling {
-            pools, max_parked, ..
+            runtime,
+            max_parked,
+            ..
         } = &*self.pooling;
         if *max_parked == 0 || self.peer.abilities.permit(Ability::Blocking).is_err() {
             return None;
         }
-        let pool = self.parked.get_or_init(|| pools.make(*max_parked));
+        let pool = self
+            .parked
+            .get_or_init(|| new_pool(*max_parked, &runtime.timer));
         // A new pool is filled in the background, in microseconds.
         let filling = pool.state().connections < *max_parked;
         pool.get_timeout(Duration::from_millis(if filling { 50 } else { 0 }))

@@ -15,7 +15,8 @@ use super::address::Address;
 use super::failure::unexpected;
 use super::placement::SLOTS;
 use super::server::Server;
-use crate::rt::{channels, threads};
+use crate::rt::channels;
+use crate::rt::executor::Lane;
 use crate::{Error, ErrorKind, Result};
 
 /// How long the other sentinels get to bring newer news, once one has answered.
@@ -44,23 +45,28 @@ pub(super) struct Opinion {
     is_failing_over: bool,
 }
 
-/// Asks every server at once, each on its own thread, so that a frozen one delays nothing. If no thread
-/// can be started, the caller asks.
+/// Asks every server at once, each in its own lane, so that a frozen one delays nothing. If threads
+/// cannot be started, the caller asks.
 pub(crate) fn ask_each<T: Send + 'static>(
     servers: Vec<Arc<Server>>,
     ask: impl Fn(&Server) -> Result<T> + Clone + Send + 'static,
 ) -> Receiver<Result<T>> {
     let (send, answers) = crossbeam_channel::unbounded();
-    if let [only] = &servers[..] {
-        let _ = send.send(ask(only));
-        return answers;
-    }
-    for server in servers {
-        let (send, ask) = (send.clone(), ask.clone());
-        let run = move || drop(send.send(ask(&server)));
-        if threads::spawn("leasehold-ask", run.clone()).is_err() {
-            run();
-        }
+    let job = |server: &Arc<Server>| {
+        let (server, send, ask) = (Arc::clone(server), send.clone(), ask.clone());
+        (Lane::Ask(server.id), move || drop(send.send(ask(&server))))
+    };
+    let jobs = || servers.iter().map(job);
+    match &servers[..] {
+        [first, _, ..]
+            if first
+                .connections
+                .pooling
+                .runtime
+                .executor
+                .try_spawn(jobs())
+                .is_ok() => {}
+        _ => jobs().for_each(|(_, run)| run()),
     }
     answers
 }

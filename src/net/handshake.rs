@@ -21,8 +21,8 @@ use super::failure;
 use super::health::Health;
 use super::socket::Socket;
 use crate::base::error::{printable, shorten};
+use crate::rt::Runtime;
 use crate::rt::clock::Moment;
-use crate::rt::report::Reporter;
 use crate::{Error, ErrorKind, Result};
 
 /// What the server at the other end must be.
@@ -44,13 +44,13 @@ pub(super) struct Dialer {
     pub(super) addresses: AddressMap,
     #[cfg(feature = "tls")]
     pub(super) tls: Option<super::tls::TlsClient>,
-    pub(super) reporter: Arc<Reporter>,
+    pub(super) runtime: Arc<Runtime>,
     pub(super) history: Arc<History>,
 }
 
 /// One server, and what its connections have learnt about it.
 pub(super) struct Peer {
-    dialer: Arc<Dialer>,
+    pub(super) dialer: Arc<Dialer>,
     pub(super) address: Address,
     pub(super) abilities: Abilities,
     pub(super) health: Health,
@@ -65,7 +65,7 @@ impl Peer {
         Arc::new(Self {
             dialer: Arc::clone(dialer),
             address: address.clone(),
-            abilities: Abilities::new(address, &dialer.reporter),
+            abilities: Abilities::new(address, &dialer.runtime.reporter),
             health: Health::default(),
             says_it_is_a_cluster: OnceLock::new(),
             known: RwLock::default(),
@@ -119,7 +119,7 @@ impl Peer {
                 "{} {news}, so holders will reclaim any locks that it lacks",
                 self.address
             );
-            self.dialer.reporter.warn(message);
+            self.dialer.runtime.reporter.warn(message);
         }
     }
 

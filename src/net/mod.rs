@@ -51,7 +51,7 @@ use self::failure::is_error;
 use self::pipeline::Pipeline;
 use self::receipt::Receipt;
 use self::router::Router;
-use crate::rt::report::Reporter;
+use crate::rt::Runtime;
 use crate::{Error, Result};
 
 pub(crate) use abilities::Ability;
@@ -75,7 +75,7 @@ const PROMPT_REDIRECTS: u32 = 3;
 
 pub(crate) struct Servers {
     router: Arc<Router>,
-    pub(crate) reporter: Arc<Reporter>,
+    pub(crate) runtime: Arc<Runtime>,
     /// The client's `request_timeout`.
     pub(crate) timeout: Duration,
     /// The warning, if certificates are not verified.
@@ -109,7 +109,7 @@ impl Servers {
             Some(error) if !error.is_unavailable() || failures.len() == count => Err(error.clone()),
             _ => {
                 for error in failures {
-                    self.reporter.warn(format_args!(
+                    self.runtime.reporter.warn(format_args!(
                         "locks on one server will fail until it is back: {error}"
                     ));
                 }
@@ -151,11 +151,6 @@ impl Servers {
             }
             _ => Ok(()),
         }
-    }
-
-    /// Has a background thread run a job that does not block, again and again.
-    pub(crate) fn every(&self, interval: Duration, job: impl FnMut() + Send + 'static) {
-        self.router.pooling.pools.every(interval, job);
     }
 
     /// Runs a request on this server, wherever `key` belongs.

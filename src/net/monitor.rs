@@ -15,7 +15,7 @@ use super::router::Router;
 use super::server::Server;
 use crate::Result;
 use crate::rt::clock::Moment;
-use crate::rt::threads;
+use crate::rt::executor::Lane;
 
 const TICK: Duration = Duration::from_millis(200);
 const _: () = assert!(TICK.as_millis() * 5 < SETTLE.as_millis());
@@ -29,7 +29,7 @@ pub(super) const CONFIRMED_FOR: Duration = Duration::from_secs(2);
 
 pub(super) fn start(router: &Arc<Router>) {
     let weak = Arc::downgrade(router);
-    (router.pooling.pools).every(TICK, move || weak.upgrade().map_or((), |it| tick(&it)));
+    (router.pooling.runtime.timer).every(TICK, move || weak.upgrade().map_or((), |it| tick(&it)));
 }
 
 fn tick(router: &Arc<Router>) {
@@ -42,6 +42,7 @@ fn tick(router: &Arc<Router>) {
             // A primary that hangs may have been replaced.
             Some(since) if since.elapsed() > TICK * 2 => router.doubt(),
             None if is_due(router, &server) => {
+                let executor = &router.pooling.runtime.executor;
                 let (router, its_own) = (Arc::clone(router), Arc::clone(&server));
                 let run = move || {
                     if self::visit(&router, &its_own).is_err() {
@@ -49,7 +50,8 @@ fn tick(router: &Arc<Router>) {
                     }
                     *its_own.visited_since.lock() = None;
                 };
-                *visit = threads::spawn("leasehold-ask", run)
+                *visit = executor
+                    .try_spawn([(Lane::Ask(server.id), run)])
                     .ok()
                     .map(|()| Instant::now());
             }

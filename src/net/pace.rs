@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
+use crate::rt::backoff::Backoff;
 use crate::{Error, Result};
 
 /// The least time between two new connections to such a server, however many threads want one.
@@ -20,7 +21,7 @@ pub(super) struct Pace(Mutex<Option<Rebuff>>);
 struct Rebuff {
     at: Instant,
     why: Error,
-    next_try: Instant,
+    turns: Backoff,
     /// Until then the spacing goes on even if connections are admitted.
     lasts_until: Instant,
 }
@@ -41,7 +42,7 @@ impl Pace {
         *state = Some(Rebuff {
             at,
             why: why.clone(),
-            next_try: at + INTERVAL,
+            turns: Backoff::new(INTERVAL, INTERVAL).failed_at(at),
             lasts_until: (state.as_ref()).map_or(at + least, |old| old.lasts_until.max(at + least)),
         });
     }
@@ -60,14 +61,13 @@ impl Pace {
             let (Some(rebuff), now) = (&mut *state, Instant::now()) else {
                 return Ok(());
             };
-            if now >= rebuff.next_try {
-                rebuff.next_try = now + INTERVAL;
+            let Err(next_try) = rebuff.turns.admit(now) else {
                 return Ok(());
-            }
-            if rebuff.at > began || rebuff.next_try >= deadline {
+            };
+            if rebuff.at > began || next_try >= deadline {
                 return Err(rebuff.why.clone());
             }
-            let pause = (rebuff.next_try - now).min(INTERVAL / 4);
+            let pause = (next_try - now).min(INTERVAL / 4);
             drop(state);
             thread::sleep(pause);
         }

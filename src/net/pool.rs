@@ -4,15 +4,11 @@
 //! deadline and keeps the typed error, and r2d2's reconnect back-off never delays a recovery.
 
 use std::convert::Infallible;
-use std::sync::Arc;
-use std::time::{Duration, Instant};
-
-use scheduled_thread_pool::{OnPoolDropBehavior, ScheduledThreadPool};
+use std::time::Instant;
 
 use super::connection::Connection;
 use super::dial::Dials;
-use crate::rt::threads;
-use crate::{Error, Result};
+use crate::rt::timer::Timer;
 
 pub(super) type Pool = r2d2::Pool<Links>;
 pub(super) type PooledLink = r2d2::PooledConnection<Links>;
@@ -33,7 +29,7 @@ impl Link {
             connection: None,
             epoch: 0,
             last_used: None,
-            dials: dials.clone(),
+            dials: *dials,
         }
     }
 }
@@ -57,37 +53,12 @@ impl r2d2::ManageConnection for Links {
     }
 }
 
-/// Makes a client's pools, which share one housekeeping thread that ends with them.
-pub(super) struct Pools(Arc<ScheduledThreadPool>);
-
-impl Pools {
-    pub(super) fn new() -> Result<Self> {
-        threads::ensure_room()?;
-        let builder = || {
-            ScheduledThreadPool::builder()
-                .num_threads(1)
-                .thread_name_pattern("leasehold-pool")
-                .on_drop_behavior(OnPoolDropBehavior::DiscardPendingScheduled)
-                .build()
-        };
-        // It panics if the room has been taken meanwhile.
-        let threads = std::panic::catch_unwind(builder)
-            .map_err(|_| Error::unavailable("cannot start a thread for the pool"))?;
-        Ok(Self(Arc::new(threads)))
-    }
-
-    /// Has the housekeeping thread run a job that does not block, again and again.
-    pub(super) fn every(&self, interval: Duration, job: impl FnMut() + Send + 'static) {
-        self.0.execute_with_fixed_delay(interval, interval, job);
-    }
-
-    /// `size` must not be zero. r2d2 closes connections that have been idle for ten minutes.
-    pub(super) fn make(&self, size: u32) -> Pool {
-        r2d2::Pool::builder()
-            .max_size(size)
-            .test_on_check_out(false)
-            .max_lifetime(None)
-            .thread_pool(Arc::clone(&self.0))
-            .build_unchecked(Links(Dials::for_links(size)))
-    }
+/// `size` must not be zero. r2d2 closes connections that have been idle for ten minutes.
+pub(super) fn new_pool(size: u32, timer: &Timer) -> Pool {
+    r2d2::Pool::builder()
+        .max_size(size)
+        .test_on_check_out(false)
+        .max_lifetime(None)
+        .thread_pool(timer.thread())
+        .build_unchecked(Links(Dials::for_links(size)))
 }

@@ -1,11 +1,10 @@
 //! From a key to its server, on every topology.
 
 use std::collections::HashMap;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use crossbeam_channel::Receiver;
 use parking_lot::{Mutex, RwLock};
 
 use super::address::Address;
@@ -18,15 +17,13 @@ use super::placement::{SLOTS, shard_weight, slot};
 use super::server::Server;
 use super::url::Topology;
 use crate::rt::clock::Moment;
-use crate::rt::{channels, threads};
+use crate::rt::executor::Lane;
+use crate::rt::promise::Promise;
+use crate::rt::times::TOPOLOGY_REFRESH;
 use crate::{Error, Result};
 
 /// The least time between two surveys, however many calls are failing.
 const SURVEY_PAUSE: Duration = Duration::from_millis(50);
-
-/// A primary that was failed over by hand accepts writes for seconds, so only asking finds it out.
-/// An idle client asks too, or its next request would go to the old one.
-const SENTINEL_REFRESH: Duration = Duration::from_secs(1);
 
 /// A migration can be called off with no sign, so a slot counts as migrating for only this long after an ASK.
 const MIGRATING_FOR: Duration = Duration::from_secs(60);
@@ -57,19 +54,10 @@ enum Routes {
 /// The state of asking where the primaries are.
 #[derive(Default)]
 struct Surveys {
-    running: Option<Survey>,
+    running: Option<Promise<Result<()>>>,
     last_ended: Option<Instant>,
     /// The last one failed for a reason that will not pass.
     is_refused: bool,
-}
-
-/// One survey, as those who wait for it see it. A condition variable would wake them one after
-/// another, which on a busy machine takes a crowd past its deadlines (invariant 5).
-#[derive(Clone)]
-struct Survey {
-    outcome: Arc<OnceLock<Result<()>>>,
-    /// It disconnects once the outcome is set.
-    done: Receiver<()>,
 }
 
 pub(super) struct Router {
@@ -119,12 +107,18 @@ impl Router {
             sentinel_epoch: Mutex::new(None),
             leaving: RwLock::default(),
         });
+        // A primary that was failed over by hand accepts writes for seconds, so only asking finds it out.
+        // An idle client asks too, or its next request would go to the old one.
         if let Topology::Sentinel { .. } = router.topology {
             let weak = Arc::downgrade(&router);
-            router.pooling.pools.every(SENTINEL_REFRESH, move || {
-                let in_use = |router: &Arc<Self>| router.cached("").is_some();
-                weak.upgrade().filter(in_use).inspect(Self::doubt);
-            });
+            router
+                .pooling
+                .runtime
+                .timer
+                .every(TOPOLOGY_REFRESH, move || {
+                    let in_use = |router: &Arc<Self>| router.cached("").is_some();
+                    weak.upgrade().filter(in_use).inspect(Self::doubt);
+                });
         }
         router
     }
@@ -229,9 +223,7 @@ impl Router {
     }
 
     pub(super) fn await_survey(self: &Arc<Self>, deadline: Instant) -> Result<()> {
-        let survey = self.survey();
-        let _ = channels::receive(&survey.done, deadline);
-        let outcome = survey.outcome.get().cloned().unwrap_or_else(|| {
+        let outcome = self.survey().wait(deadline).get().unwrap_or_else(|| {
             let seeds = Vec::from_iter(self.seeds.iter().map(|seed| seed.address.to_string()));
             let message = format!("no reply from {}", seeds.join(" or "));
             Err(Error::unavailable(message))
@@ -240,22 +232,25 @@ impl Router {
     }
 
     /// The survey that is running, which this starts if there is none.
-    fn survey(self: &Arc<Self>) -> Survey {
+    fn survey(self: &Arc<Self>) -> Promise<Result<()>> {
         let mut surveys = self.surveys.lock();
         if let Some(survey) = &surveys.running {
             return survey.clone();
         }
-        let ((under_way, done), outcome) = (crossbeam_channel::bounded(0), Arc::default());
-        let survey = surveys.running.insert(Survey { outcome, done }).clone();
+        let survey = surveys.running.insert(Promise::new()).clone();
         let pause = (surveys.last_ended).map(|ended| SURVEY_PAUSE.saturating_sub(ended.elapsed()));
         drop(surveys);
-        let (router, its_own) = (Arc::clone(self), under_way.clone());
+        let router = Arc::clone(self);
         let run = move || {
             thread::sleep(pause.unwrap_or_default());
             router.end_survey(router.ask().map(|layout| router.adopt(layout)));
-            drop(its_own);
         };
-        if let Err(error) = threads::spawn("leasehold-route", run) {
+        if let Err(error) = self
+            .pooling
+            .runtime
+            .executor
+            .try_spawn([(Lane::Topology, run)])
+        {
             self.end_survey(Err(error));
         }
         survey
@@ -266,7 +261,8 @@ impl Router {
         surveys.last_ended = Some(Instant::now());
         surveys.is_refused = outcome.as_ref().is_err_and(|it| !it.is_unavailable());
         if let Some(survey) = surveys.running.take() {
-            let _ = survey.outcome.set(outcome);
+            drop(surveys);
+            survey.settle(outcome);
         }
     }
 
@@ -429,15 +425,15 @@ impl Router {
 mod tests {
     use super::super::{Endpoint, Servers, Settings};
     use super::*;
-    use crate::rt::report::Reporter;
+    use crate::rt::Runtime;
 
     #[test]
     fn a_slot_that_has_moved_or_has_long_had_no_ask_is_not_leaving() -> Result<()> {
-        let (endpoint, reporter) = (
+        let (endpoint, runtime) = (
             Endpoint::parse("redis://127.0.0.1:1")?,
-            Reporter::start(None)?,
+            Runtime::start(None)?,
         );
-        let router = Servers::new(endpoint, Settings::default(), Duration::ZERO, &reporter)?.router;
+        let router = Servers::new(endpoint, Settings::default(), Duration::ZERO, &runtime)?.router;
         let [from, to] = [1, 2].map(|port| Address::tcp("127.0.0.1", port));
         let give_all_to = |owner: &Address| {
             let (ranges, nodes) = (
@@ -467,8 +463,8 @@ mod tests {
     fn a_wait_for_a_survey_ends_whoever_has_the_mutex() -> Result<()> {
         let (process, patience) = (fixture::Server::start(), fixture::PATIENCE);
         process.freeze();
-        let (endpoint, reporter) = (Endpoint::parse(&process.url())?, Reporter::start(None)?);
-        let router = Servers::new(endpoint, Settings::default(), patience * 2, &reporter)?.router;
+        let (endpoint, runtime) = (Endpoint::parse(&process.url())?, Runtime::start(None)?);
+        let router = Servers::new(endpoint, Settings::default(), patience * 2, &runtime)?.router;
         let waiter = thread::spawn({
             let router = Arc::clone(&router);
             move || router.await_survey(Instant::now() + Duration::from_millis(300))

@@ -42,13 +42,14 @@ impl Server {
     pub(super) fn new(address: Address, dialer: &Arc<Dialer>, pooling: &Arc<Pooling>) -> Arc<Self> {
         static NEXT_ID: AtomicU64 = AtomicU64::new(1);
         let connections = Connections::new(Peer::new(&address, dialer), pooling);
+        let id = NEXT_ID.fetch_add(1, Relaxed);
         Arc::new(Self {
-            id: NEXT_ID.fetch_add(1, Relaxed),
+            id,
             address,
-            combiner: Combiner::new(&connections),
+            combiner: Combiner::new(id, &connections),
             large: crossbeam_channel::bounded(pooling.pool_size.max(2) as usize - 1),
             reserved: Reserved::new(&connections),
-            watcher: Watcher::new(),
+            watcher: Watcher::new(id, &pooling.runtime),
             visited_since: Mutex::default(),
             connections,
         })
@@ -140,7 +141,7 @@ mod tests {
     use super::super::{Endpoint, Servers, Settings};
     use super::*;
     use crate::net::connections::FAIR_TIME;
-    use crate::rt::report::Reporter;
+    use crate::rt::Runtime;
 
     #[test]
     fn a_timeout_counts_against_other_connections_unless_a_call_had_no_time() -> Result<()> {
@@ -150,7 +151,7 @@ mod tests {
             endpoint,
             Settings::default(),
             patience,
-            &Reporter::start(None)?,
+            &Runtime::start(None)?,
         )?;
         let server = servers.primaries(Instant::now() + patience)?.remove(0);
         for (via, time, is_trusted) in [

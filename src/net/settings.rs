@@ -8,12 +8,11 @@ use super::connections::{FAIR_TIME, Marker, Pooling};
 use super::continuity::history::History;
 use super::credentials::{CredentialSource, Credentials};
 use super::handshake::{Dialer, Role};
-use super::pool::Pools;
 use super::router::Router;
 use super::server::Server;
 use super::url::Topology;
 use super::{Endpoint, Servers};
-use crate::rt::report::Reporter;
+use crate::rt::Runtime;
 use crate::{Error, Result};
 
 const MAX_CONNECTIONS: u32 = 4096;
@@ -59,7 +58,7 @@ impl Servers {
         endpoint: Endpoint,
         settings: Settings,
         timeout: Duration,
-        reporter: &Arc<Reporter>,
+        runtime: &Arc<Runtime>,
     ) -> Result<Self> {
         for (what, value, least) in [
             ("pool_size", settings.pool_size, 1),
@@ -78,7 +77,7 @@ impl Servers {
             "the server's certificate is not verified, so anyone on the network could pose as it"
         });
         #[cfg(feature = "tls")]
-        unverified.inspect(|risk| reporter.warn(format_args!("{risk}")));
+        unverified.inspect(|risk| runtime.reporter.warn(format_args!("{risk}")));
         #[cfg(not(feature = "tls"))]
         if endpoint.tls {
             let message = "a rediss URL needs leasehold's Cargo feature \"tls\"";
@@ -104,7 +103,7 @@ impl Servers {
                 addresses: addresses.clone(),
                 #[cfg(feature = "tls")]
                 tls: tls.clone(),
-                reporter: Arc::clone(reporter),
+                runtime: Arc::clone(runtime),
                 history: Arc::clone(&history),
             })
         };
@@ -128,13 +127,12 @@ impl Servers {
             (Arc::clone(&dialer), dialer)
         };
         let pooling = Arc::new(Pooling {
-            pools: Pools::new()?,
+            runtime: Arc::clone(runtime),
             pool_size: settings.pool_size,
             max_parked: settings.max_parked,
             replica_acks: settings.replica_acks,
             accepts_eviction: settings.accepts_eviction,
             marker: settings.marker,
-            reporter: Arc::clone(reporter),
             timeout,
             fair_time: FAIR_TIME.min(timeout / 2),
         });
@@ -144,7 +142,7 @@ impl Servers {
         super::monitor::start(&router);
         Ok(Self {
             router,
-            reporter: Arc::clone(reporter),
+            runtime: Arc::clone(runtime),
             timeout,
             #[cfg(feature = "cli")]
             unverified,

@@ -1,13 +1,9 @@
 //! Ending a wait from another thread.
 
-use std::collections::HashMap;
 use std::fmt;
-use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::SeqCst;
 use std::task::Waker;
 
-use parking_lot::Mutex;
+use super::promise::{Promise, Subscription};
 
 /// Lets one thread end other threads' waits. Clones share one state.
 ///
@@ -28,19 +24,7 @@ use parking_lot::Mutex;
 /// # Ok::<(), leasehold::Error>(())
 /// ```
 #[derive(Clone, Default)]
-pub struct Cancel(Arc<Shared>);
-
-#[derive(Default)]
-struct Shared {
-    cancelled: AtomicBool,
-    wakers: Mutex<Wakers>,
-}
-
-#[derive(Default)]
-struct Wakers {
-    next_id: u64,
-    by_id: HashMap<u64, Waker>,
-}
+pub struct Cancel(Promise<()>);
 
 impl Cancel {
     /// Makes one that is not yet cancelled.
@@ -53,26 +37,17 @@ impl Cancel {
     /// A sleeping waiter returns at once. One with a request in flight returns when that is answered
     /// or reaches its timeout, within which a cluster's redirects and retries also fall.
     pub fn cancel(&self) {
-        self.0.cancelled.store(true, SeqCst);
-        // Waking under the mutex means that no waker runs once its subscription is dropped.
-        for (_, waker) in self.0.wakers.lock().by_id.drain() {
-            waker.wake();
-        }
+        self.0.settle(());
     }
 
     /// Whether [`cancel`](Self::cancel) has been called.
     pub fn is_cancelled(&self) -> bool {
-        self.0.cancelled.load(SeqCst)
+        self.0.is_settled()
     }
 
-    /// Wakes `waker` upon cancellation. Subscribe first and test `is_cancelled` second.
+    /// See [`Promise::subscribe`].
     pub(crate) fn subscribe(&self, waker: &Waker) -> Subscription {
-        let mut wakers = self.0.wakers.lock();
-        wakers.next_id += 1;
-        let id = wakers.next_id;
-        wakers.by_id.insert(id, waker.clone());
-        let cancel = self.clone();
-        Subscription { cancel, id }
+        self.0.subscribe(waker)
     }
 }
 
@@ -81,16 +56,5 @@ impl fmt::Debug for Cancel {
         f.debug_struct("Cancel")
             .field("cancelled", &self.is_cancelled())
             .finish()
-    }
-}
-
-pub(crate) struct Subscription {
-    cancel: Cancel,
-    id: u64,
-}
-
-impl Drop for Subscription {
-    fn drop(&mut self) {
-        self.cancel.0.wakers.lock().by_id.remove(&self.id);
     }
 }

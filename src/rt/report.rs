@@ -5,7 +5,6 @@
 
 use std::cell::Cell;
 use std::fmt;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
@@ -14,7 +13,8 @@ use std::time::{Duration, Instant};
 use crossbeam_channel::Sender;
 use log::Level;
 
-use super::{channels, threads};
+use super::promise::Promise;
+use super::threads::{self, shield};
 use crate::Result;
 use crate::base::Name;
 use crate::base::event::{Event, EventKind, Observer, Stats};
@@ -32,8 +32,8 @@ thread_local! {
 enum Report {
     Event(Event, Observer),
     Log(Level, String),
-    /// Dropping the sender tells that all earlier reports have been delivered.
-    Flush(Sender<()>),
+    /// It is settled once all earlier reports have been delivered.
+    Flush(Promise<()>),
 }
 
 /// Its thread ends when it is dropped.
@@ -47,12 +47,12 @@ pub(crate) struct Reporter {
 
 impl Reporter {
     /// The thread starts now, as a shortage of threads is among the things that it must report.
-    pub(crate) fn start(observer: Option<Observer>) -> Result<Arc<Self>> {
+    pub(super) fn start(observer: Option<Observer>) -> Result<Arc<Self>> {
         let (queue, reports) = crossbeam_channel::unbounded();
         let deliver = |report| match report {
             Report::Event(event, observer) => shield(|| observer(&event)),
             Report::Log(level, message) => write(level, format_args!("{message}")),
-            Report::Flush(done) => drop(done),
+            Report::Flush(done) => done.settle(()),
         };
         threads::spawn("leasehold-note", move || reports.iter().for_each(deliver))?;
         Ok(Arc::new(Self {
@@ -109,9 +109,9 @@ impl Reporter {
 
     /// Gives what has been reported a moment to be delivered, in case the process is about to end.
     pub(crate) fn flush(&self) {
-        let (done, delivered) = crossbeam_channel::bounded(0);
-        let _ = self.queue.send(Report::Flush(done));
-        let _ = channels::receive(&delivered, Instant::now() + FLUSH);
+        let delivered = Promise::new();
+        let _ = self.queue.send(Report::Flush(delivered.clone()));
+        delivered.wait(Instant::now() + FLUSH);
     }
 
     fn defer(&self, report: Report) {
@@ -152,9 +152,4 @@ fn write(level: Level, message: fmt::Arguments<'_>) {
     IN_LOGGER.set(true);
     shield(|| log::log!(target: "leasehold", level, "{message}"));
     IN_LOGGER.set(false);
-}
-
-/// Keeps a panic in user code from cutting a release short. The panic hook has already shown it.
-fn shield(report: impl FnOnce()) {
-    let _ = catch_unwind(AssertUnwindSafe(report));
 }

@@ -1,6 +1,7 @@
 //! Starting the library's own threads.
 
 use std::cell::Cell;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::thread;
 
 use crate::{Error, ErrorKind, Result};
@@ -23,17 +24,27 @@ pub(crate) fn as_ours<T>(work: impl FnOnce() -> T) -> T {
     result
 }
 
+/// Marks the calling thread as one that the library has started.
+pub(super) fn adopt() {
+    IS_OURS.set(true);
+}
+
 pub(crate) fn spawn(name: &str, run: impl FnOnce() + Send + 'static) -> Result<()> {
     let thread = thread::Builder::new().name(name.into()).spawn(|| {
-        IS_OURS.set(true);
+        adopt();
         run();
     });
     thread.map(drop).map_err(cannot_start)
 }
 
+/// Runs code that may panic, such as the user's. The panic hook has already shown the panic.
+pub(crate) fn shield(run: impl FnOnce()) {
+    let _ = catch_unwind(AssertUnwindSafe(run));
+}
+
 /// Fails if the process has no room for two more threads. This goes before a dependency that panics
 /// when it cannot start one. The second makes up for a thread that has ended but is still counted.
-pub(crate) fn ensure_room() -> Result<()> {
+pub(super) fn ensure_room() -> Result<()> {
     let (done, finished) = crossbeam_channel::bounded::<()>(0);
     let start = |_| {
         let finished = finished.clone();

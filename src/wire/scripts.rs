@@ -123,3 +123,25 @@ fn shared_script(body: &str) -> Script {
     let body = format!("return with_unwoken((function()\n{body}end)())");
     Script::new([COMMON, include_str!("lua/shared/common.lua"), &body].concat())
 }
+
+#[cfg(test)]
+mod tests {
+    use crate::rt::times::*;
+
+    #[test]
+    fn the_scripts_have_the_times_that_the_client_counts_on() {
+        for (script, name, time) in [
+            (super::COMMON, "LINE_TTL", LINE_TTL),
+            (super::COMMON, "TOMBSTONE_TTL", TOMBSTONE_TTL),
+            (
+                include_str!("lua/shared/common.lua"),
+                "TICKET_TTL",
+                TICKET_TTL,
+            ),
+            (include_str!("lua/waiters.lua"), "LIST_TTL", LIST_TTL),
+        ] {
+            let definition = format!("local {name} = {} ", time.as_millis());
+            assert!(script.replace('\'', "").contains(&definition), "{name}");
+        }
+    }
+}

@@ -43,12 +43,14 @@ fn one_renewal_thread_serves_all_locks_and_ends_with_the_last_guard() {
         assert!(is_busy(&lock));
         drop((client, lock));
         outlasts(&watch, SHORT * 2);
+        // The one thread of the executor that lasts is reading the tracking connection.
+        let kinds = ["io", "note", "renew", "time", "watch", "work"];
         let threads = process::library_threads();
-        assert_eq!(
-            threads,
-            ["hear", "io", "note", "pool", "renew", "watch"]
-                .map(|job| format!("leasehold-{job}\n"))
-        );
+        let count = |kind| threads.iter().filter(|it| it.contains(kind)).count();
+        assert_eq!(count("renew") + count("io"), 2, "{threads:?}");
+        eventually("the idle threads to end", || {
+            process::library_threads() == kinds.map(|kind| format!("leasehold-{kind}\n"))
+        });
         drop(guard);
         eventually("the threads to end", || {
             process::library_threads().is_empty()
@@ -56,5 +58,29 @@ fn one_renewal_thread_serves_all_locks_and_ends_with_the_last_guard() {
         eventually("the connections to close", || {
             server.connected_clients() == 0
         });
+    });
+}
+
+#[test]
+fn an_idle_sentinel_client_starts_no_threads() {
+    // Threads are numbered in order, so this also counts those that have ended.
+    let number_of_next_thread = || {
+        let id = format!("{:?}", elsewhere(|| std::thread::current().id()));
+        (id.trim_matches(|it: char| !it.is_ascii_digit())
+            .parse::<u64>())
+        .unwrap()
+    };
+    alone(|| {
+        let group = fixture::Sentinel::start();
+        let _client = Client::builder(group.url())
+            .request_timeout(PATIENCE)
+            .build()
+            .unwrap();
+        // The first survey that finds every connection open may need more threads than `connect` left.
+        std::thread::sleep(ms(2500));
+        let before = number_of_next_thread();
+        // It asks its sentinels every second, and this outlasts an idle thread.
+        std::thread::sleep(secs(4));
+        assert_eq!(number_of_next_thread(), before + 1);
     });
 }

@@ -20,6 +20,7 @@ use super::queue::{Entry, Queue};
 use crate::Mode;
 use crate::base::Name;
 use crate::lease::{LocalPlace, Tenure};
+use crate::rt::promise::Promise;
 use crate::wire::{Claim, Interop};
 
 /// How far a shared lock's line widens while its threads are granted without waiting.
@@ -62,11 +63,9 @@ pub(super) struct Newcomer<'a> {
     pub(super) has_tried: bool,
 }
 
-/// Where a sleeper finds its call. It is filled under the same mutex that takes the sleeper out of line.
-type Slot = Arc<Mutex<Option<Call>>>;
-
 struct Sleeper {
-    slot: Slot,
+    /// It is settled under the same mutex that takes the sleeper out of line. Nobody subscribes to it.
+    call: Promise<Call>,
     waker: Waker,
     accepts: Option<(Duration, Interop)>,
 }
@@ -109,7 +108,7 @@ pub(super) struct Place {
 /// A position behind those who have places.
 pub(super) struct Queued {
     position: Position,
-    slot: Slot,
+    call: Promise<Call>,
 }
 
 #[derive(Clone)]
@@ -130,7 +129,7 @@ impl Lines {
         newcomer: &Newcomer<'_>,
         on_wanted: impl FnOnce(),
     ) -> Arrival {
-        let (key, mut queue, mut slot) = (Key::of(newcomer.claim), self.0.lock(), None);
+        let (key, mut queue, mut call) = (Key::of(newcomer.claim), self.0.lock(), None);
         let steps_aside = key.1 != Mode::Mutex
             && queue
                 .line(&key)
@@ -144,7 +143,7 @@ impl Lines {
         let entry = queue.enter(&key, key.places(), || {
             let waker = newcomer.waker.filter(|_| !steps_aside)?.clone();
             Some(Sleeper {
-                slot: Arc::clone(slot.insert(Slot::default())),
+                call: call.insert(Promise::new()).clone(),
                 waker,
                 accepts: newcomer.accepts,
             })
@@ -170,10 +169,10 @@ impl Lines {
         if is_newly_wanted {
             on_wanted();
         }
-        match (entry, slot) {
-            (Entry::Queued(number), Some(slot)) => Arrival::Queued(Queued {
+        match (entry, call) {
+            (Entry::Queued(number), Some(call)) => Arrival::Queued(Queued {
                 position: position(number),
-                slot,
+                call,
             }),
             _ if steps_aside => Arrival::Aside,
             _ => Arrival::Refused(outage),
@@ -194,7 +193,7 @@ impl Position {
 
 impl Queued {
     pub(super) fn call(&self) -> Option<Call> {
-        self.slot.lock().take()
+        self.call.take()
     }
 
     pub(super) fn outage(&self) -> Option<Outage> {
@@ -274,7 +273,7 @@ impl Place {
         });
         let called = queue.vacate(key, *number, places);
         for &(number, ref next) in &called {
-            *next.slot.lock() = Some(Call::Place(Self {
+            next.call.settle(Call::Place(Self {
                 position: Position {
                     number,
                     ..self.position.clone()
@@ -295,7 +294,7 @@ impl LocalPlace for Place {
         let Some(next) = queue.next_for_turn(key, *number, |next| next.accepts == offer) else {
             return false;
         };
-        *next.slot.lock() = Some(Call::Turn(Arc::clone(tenure), token));
+        next.call.settle(Call::Turn(Arc::clone(tenure), token));
         drop(queue);
         next.waker.wake();
         true

@@ -4,7 +4,8 @@ use std::time::{Duration, Instant};
 
 use super::{Acquisition, Next, State};
 use crate::acquire::outage::Outage;
-use crate::backend::{Caller, GRACE};
+use crate::backend::Caller;
+use crate::rt::times::GRACE;
 use crate::{Error, Result};
 
 impl Acquisition {

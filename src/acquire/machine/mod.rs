@@ -19,7 +19,7 @@ use super::outage::{Outage, Unconfirmed};
 use super::target::Target;
 use super::wait::{Interrupts, Wait};
 use crate::backend::asker::Asker;
-use crate::backend::waiter::{Answer, CHECK_INTERVAL, Listener, Waiter};
+use crate::backend::waiter::{Answer, Listener, Waiter};
 use crate::backend::{Acquire, Caller, Grant, Parking};
 use crate::base::event::EventKind;
 use crate::insight::{LONG, Nature};
@@ -27,6 +27,7 @@ use crate::lease::{Active, Earlier, Ending, Hold, Parting, Tenure, View};
 use crate::rt::backoff::Backoff;
 use crate::rt::clock::Moment;
 use crate::rt::report::Waiting;
+use crate::rt::times::CHECK_INTERVAL;
 use crate::store::unsupported;
 use crate::wire::Claim;
 use crate::wire::stamp::{ClaimId, Owner};
@@ -129,7 +130,7 @@ impl Acquisition {
             place: None,
             outage: None,
             unconfirmed: Unconfirmed::default(),
-            backoff: Backoff::new(),
+            backoff: Backoff::BRIEF,
             waiting: None,
         })
     }
@@ -434,7 +435,7 @@ impl Acquisition {
     }
 
     fn pause(&mut self) -> Next {
-        let until = Instant::now() + self.backoff.next();
+        let until = Instant::now() + self.backoff.pause();
         Next::Sleep(State::Pausing, self.wait.wake_by(Some(until)))
     }
 

@@ -9,13 +9,10 @@ use rustc_hash::FxBuildHasher;
 use crate::backend::{Grant, Release, Renew, Renewal, Title};
 use crate::base::Name;
 use crate::net::{ReplySize, Request, Script, unexpected};
+use crate::rt::times::PROVISIONAL_LEASE;
 use crate::wire::keys::HelperKeys;
 use crate::wire::{Claim, scripts, values};
 use crate::{Error, Mode, Result};
-
-/// The most that a blocked waiter is granted, in case it is frozen. With the next waiter's check it
-/// costs others under 2 s (invariant 8).
-pub(super) const PROVISIONAL: Duration = Duration::from_millis(1800);
 
 /// Why an acquire is sent. `lua/mutex/acquire.lua` says what each means, except for `Join` and
 /// `Admit`, which only `lua/shared/acquire.lua` has.
@@ -41,7 +38,7 @@ impl Role {
     /// How much of `ttl` this acquire asks for.
     pub(super) fn grants(self, ttl: Duration) -> Duration {
         if self.is_provisional() {
-            ttl.min(PROVISIONAL)
+            ttl.min(PROVISIONAL_LEASE)
         } else {
             ttl
         }

@@ -4,9 +4,10 @@ use std::time::{Duration, Instant};
 
 use super::calls::{self, Role, parse_renewal};
 use super::store::RedisStore;
-use crate::backend::{Acquire, Acquired, GRACE, Grant, Release, Renewal, Title};
+use crate::backend::{Acquire, Acquired, Grant, Release, Renewal, Title};
 use crate::net::{Reply, Witness};
 use crate::rt::clock::Moment;
+use crate::rt::times::GRACE;
 use crate::{Error, Mode, Result};
 
 impl RedisStore {

@@ -3,7 +3,6 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use crossbeam_channel::SendError;
 use redis::Value;
 
 use super::calls::{self, Keys, had_key, parse_renewal};
@@ -11,10 +10,11 @@ use super::copies::{self, protected};
 use super::reclaim::reclaim_lost;
 use super::remembered::{Content, Memory, Topic};
 use super::store::RedisStore;
-use crate::backend::{GRACE, OnAnswer, Release, Renew, Renewal, Title};
+use crate::backend::{OnAnswer, Release, Renew, Renewal, Title};
 use crate::net::{Reply, Request, Via};
 use crate::rt::clock::Moment;
-use crate::rt::threads;
+use crate::rt::executor::Lane;
+use crate::rt::times::GRACE;
 use crate::{Error, Result};
 
 impl RedisStore {
@@ -185,20 +185,14 @@ impl RedisStore {
             Ok(reply) if reply.value == Value::Int(0) && store.has_changed(name.key(), title) => {
                 on_answer(unsent())
             }
-            // Waking them takes a request, which this thread must not wait for. If no thread can be
-            // started, each finds its place at its next check.
-            Ok(reply) if calls::has_unwoken(&reply.value) => {
-                let (hand_over, handed) = crossbeam_channel::bounded::<(Reply, OnAnswer)>(1);
-                let _ = threads::spawn("leasehold-wake", move || {
-                    for (mut reply, on_answer) in handed {
-                        store.wake_unwoken(&name, &mut reply.value, Instant::now() + GRACE);
-                        on_answer(had_key(reply));
-                    }
-                });
-                if let Err(SendError((mut reply, on_answer))) = hand_over.send((reply, on_answer)) {
-                    calls::take_unwoken(&mut reply.value);
+            // Waking them takes a request, which this thread must not wait for.
+            Ok(mut reply) if calls::has_unwoken(&reply.value) => {
+                let servers = Arc::clone(&store.servers);
+                let lane = Lane::Ask(servers.server_id(name.key()));
+                servers.runtime.executor.spawn(lane, move || {
+                    store.wake_unwoken(&name, &mut reply.value, Instant::now() + GRACE);
                     on_answer(had_key(reply));
-                }
+                });
             }
             reply => on_answer(reply.and_then(had_key)),
         };

@@ -11,9 +11,10 @@ use super::calls::{self, Busy, Reply, Role};
 use super::wait_state::WaitState;
 use super::{copies, looks, pauses};
 use crate::backend::waiter::Listener;
-use crate::backend::{Acquire, GRACE, Grant};
+use crate::backend::{Acquire, Grant};
 use crate::net::{self, Parked, Seat, Watch};
 use crate::rt::backoff::jitter;
+use crate::rt::times::GRACE;
 use crate::rt::wakers;
 use crate::wire::{Claim, values};
 use crate::{Error, Result};
@@ -231,7 +232,12 @@ impl ParkedWaiter {
     fn rejoin(mut self, state: &mut WaitState, request: &Acquire<'_>, why: Error) -> Result<Reply> {
         let name = request.claim.name.as_str();
         let message = format_args!("lock {name:?}: a waiter lost its place: {why}");
-        state.store.servers.reporter.log(log::Level::Debug, message);
+        state
+            .store
+            .servers
+            .runtime
+            .reporter
+            .log(log::Level::Debug, message);
         self.end_watch(state);
         self.parked.broke(why);
         state.in_doubt = true;

@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use super::calls::Busy;
 use crate::backend::Acquire;
-use crate::backend::waiter::CHECK_INTERVAL;
 use crate::net::Watch;
 use crate::rt::backoff::jitter;
+use crate::rt::times::CHECK_INTERVAL;
 use crate::wire::values;
 
 /// The longest time between checks on a foreign holder, which sends no signal.

@@ -15,7 +15,8 @@ use crate::backend::{Release, Title};
 use crate::base::Name;
 use crate::net::{Request, Servers, Via};
 use crate::rt::clock::Moment;
-use crate::rt::{threads, wakers};
+use crate::rt::executor::Lane;
+use crate::rt::wakers;
 use crate::wire::keys::HelperKeys;
 use crate::wire::{Claim, scripts};
 use crate::{Error, Result};
@@ -51,11 +52,11 @@ impl RedisStore {
         store
             .servers
             .on_change(wakers::calling(move || its_own.store(true, SeqCst)));
-        store.servers.every(TRY_EVERY, move || {
+        store.servers.runtime.timer.every(TRY_EVERY, move || {
             if let Some(store) = weak.upgrade().filter(|_| is_due.swap(false, SeqCst)) {
-                let its_own = Arc::clone(&is_due);
+                let (its_own, runtime) = (Arc::clone(&is_due), Arc::clone(&store.servers.runtime));
                 let run = move || _ = its_own.fetch_or(!store.put_all_back(), SeqCst);
-                is_due.fetch_or(threads::spawn("leasehold-ask", run).is_err(), SeqCst);
+                runtime.executor.spawn(Lane::PutBack, run);
             }
         });
         Ok(store)

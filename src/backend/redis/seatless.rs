@@ -7,14 +7,14 @@
 
 use std::time::Duration;
 
-use super::calls::{Busy, PROVISIONAL, Role};
+use super::calls::{Busy, Role};
 use super::wait_state::WaitState;
 use super::{looks, pauses};
 use crate::Mode;
 use crate::backend::Acquire;
-use crate::backend::waiter::CHECK_INTERVAL;
 use crate::net::{Seat, Servers, Watch};
 use crate::rt::backoff::jitter;
+use crate::rt::times::{CHECK_INTERVAL, PROVISIONAL_LEASE};
 use crate::wire::{Claim, values};
 
 /// A waiter on a mutex asks for the lock to be kept for it once it has waited this long.
@@ -63,7 +63,7 @@ impl Seatless {
                 let away = self
                     .watch()
                     .map_or_else(|| poll_interval(state, request), Watch::latency);
-                let back_within = (away.max(pauses::FOREIGN_CHECK) + SLACK).min(PROVISIONAL);
+                let back_within = (away.max(pauses::FOREIGN_CHECK) + SLACK).min(PROVISIONAL_LEASE);
                 Role::Overdue { back_within }
             }
             (true, _) | (false, Mode::Mutex) => Role::Poll,

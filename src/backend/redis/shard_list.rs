@@ -17,12 +17,12 @@ use redis::Value;
 use super::calls;
 use crate::base::error::{printable, shorten};
 use crate::net::{Request, Server, Servers, ask_each, unexpected};
+use crate::rt::channels;
 use crate::rt::clock::{Moment, trusted};
-use crate::rt::{channels, threads};
+use crate::rt::executor::Lane;
+use crate::rt::times::TOPOLOGY_REFRESH;
 use crate::wire::{keys, scripts};
 use crate::{Error, ErrorKind, Result};
-
-const REFRESH_EVERY: Duration = Duration::from_secs(1);
 
 /// How much longer than a lease the list is recorded for, if it is refreshed in the background.
 const MARGIN: Duration = Duration::from_secs(5);
@@ -76,7 +76,7 @@ impl ShardList {
         });
         if !shards.is_empty() {
             let weak = Arc::downgrade(&this);
-            servers.every(REFRESH_EVERY, move || {
+            servers.runtime.timer.every(TOPOLOGY_REFRESH, move || {
                 weak.upgrade().map_or((), Self::refresh)
             });
         }
@@ -155,13 +155,16 @@ impl ShardList {
             return;
         };
         drop(state);
-        let _ = threads::spawn("leasehold-ask", move || {
-            if let Some(_asking) = self.asking.try_lock() {
-                // Acquires and renewals wait for `asking` once the margin is used up (invariant 7).
-                let patience = self.servers.timeout.min(MARGIN / 2);
-                let _ = self.record(lease, Instant::now() + patience);
-            }
-        });
+        let (executor, this) = (&self.servers.runtime.executor, Arc::clone(&self));
+        if !executor.is_full(Lane::Topology) {
+            executor.spawn(Lane::Topology, move || {
+                if let Some(_asking) = this.asking.try_lock() {
+                    // Acquires and renewals wait for `asking` once the margin is used up (invariant 7).
+                    let patience = this.servers.timeout.min(MARGIN / 2);
+                    let _ = this.record(lease, Instant::now() + patience);
+                }
+            });
+        }
     }
 
     /// How long to record the list for, so that it covers a lease that begins now.

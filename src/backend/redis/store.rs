@@ -9,10 +9,10 @@ use super::remembered::Remembered;
 use super::shard_list::ShardList;
 use super::{calls, copies, refusal};
 use crate::Result;
-use crate::backend::GRACE;
 use crate::base::Name;
 use crate::net::{Reply, Request, Servers};
 use crate::rt::clock::Moment;
+use crate::rt::times::GRACE;
 use crate::wire::{Claim, keys};
 
 pub(crate) struct RedisStore {

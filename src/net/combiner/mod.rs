@@ -14,12 +14,13 @@
 mod tests;
 
 use std::collections::VecDeque;
-use std::sync::{Arc, OnceLock, Weak};
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use crossbeam_channel::{Receiver, Sender};
-use parking_lot::{Condvar, Mutex};
+use parking_lot::Mutex;
 
 use super::connections::Connections;
 use super::exchange::exchange;
@@ -28,7 +29,9 @@ use super::posted::{NAP, Unread};
 use super::receipt::Receipt;
 use super::reply::Reply;
 use super::request::{Request, Via};
-use crate::rt::threads;
+use crate::rt::executor::Lane;
+use crate::rt::promise::{Promise, Woken};
+use crate::rt::times::WIDEST_SPREAD;
 use crate::{Error, Result};
 
 /// How many senders a near server gets.
@@ -43,16 +46,14 @@ const STALLED_AFTER: Duration = Duration::from_millis(20);
 /// A server answers this many scripts within a few milliseconds.
 const LONGEST_PIPELINE: usize = 256;
 
-/// How far apart the deadlines in one pipeline may be. A request can be on its way for that long
-/// after its caller has given up, and the caller's tombstone must outlast it (invariant 6).
-const WIDEST_SPREAD: Duration = Duration::from_secs(5);
-
 pub(super) struct Combiner {
     server: Arc<Connections>,
     state: Mutex<State>,
     unread: Unread,
-    /// Wakes the reader of posted requests' replies, which ends when this is dropped.
-    reader: OnceLock<Sender<()>>,
+    /// Where the replies to posted requests are read.
+    lane: Lane,
+    /// A job that reads them has been spawned, and has yet to begin.
+    is_reader_due: AtomicBool,
 }
 
 #[derive(Default)]
@@ -71,16 +72,16 @@ struct Queued {
 }
 
 enum Origin {
-    Caller(Arc<Slot>),
+    Caller(Slot),
     /// Nobody waits for its reply.
     Posted(Receipt),
 }
 
 /// Where a queued thread sleeps.
+#[derive(Clone)]
 struct Slot {
     deadline: Instant,
-    call: Mutex<Option<Call>>,
-    called: Condvar,
+    call: Promise<Call>,
 }
 
 enum Call {
@@ -89,21 +90,8 @@ enum Call {
     Answered(Result<Reply>),
 }
 
-impl Slot {
-    fn give(&self, call: Call) {
-        *self.call.lock() = Some(call);
-        self.called.notify_one();
-    }
-
-    fn sleep(&self, until: Instant) -> Option<Call> {
-        let mut call = self.call.lock();
-        (self.called).wait_while_until(&mut call, |call| call.is_none(), until.min(self.deadline));
-        call.take()
-    }
-}
-
 impl Queued {
-    fn slot(&self) -> Option<&Arc<Slot>> {
+    fn slot(&self) -> Option<&Slot> {
         match &self.origin {
             Origin::Caller(slot) => Some(slot),
             Origin::Posted(_) => None,
@@ -112,7 +100,7 @@ impl Queued {
 
     fn answer(self, outcome: Result<Reply>) {
         match self.origin {
-            Origin::Caller(slot) => slot.give(Call::Answered(outcome)),
+            Origin::Caller(slot) => slot.call.settle(Call::Answered(outcome)),
             // A receipt cannot tell that its request was sent twice.
             Origin::Posted(receipt) => {
                 receipt.settle(outcome.and_then(|reply| match reply.in_doubt {
@@ -160,36 +148,37 @@ impl State {
 }
 
 impl Combiner {
-    pub(super) fn new(server: &Arc<Connections>) -> Arc<Self> {
+    pub(super) fn new(id: u64, server: &Arc<Connections>) -> Arc<Self> {
         Arc::new(Self {
             server: Arc::clone(server),
             state: Mutex::default(),
             unread: Unread::default(),
-            reader: OnceLock::new(),
+            lane: Lane::Replies(id),
+            is_reader_due: AtomicBool::new(false),
         })
     }
 
     /// Sends a request that [can share](Request::can_share) a pipeline, and gives its reply, which
     /// may be an error reply.
-    pub(super) fn send(&self, request: &Request, deadline: Instant) -> Result<Reply> {
+    pub(super) fn send(self: &Arc<Self>, request: &Request, deadline: Instant) -> Result<Reply> {
         let mut state = self.state.lock();
         if state.add_sender(self.server.pooling.pool_size) {
             drop(state);
             return self.send_with(Vec::new(), request, deadline);
         }
-        let (call, called) = (Mutex::new(None), Condvar::new());
-        let slot = Arc::new(Slot {
+        let call = Promise::new();
+        let slot = Slot {
             deadline,
-            call,
-            called,
-        });
-        state.enqueue(request.to_owned(), Origin::Caller(Arc::clone(&slot)));
+            call: call.clone(),
+        };
+        state.enqueue(request.to_owned(), Origin::Caller(slot));
         drop(state);
-        let call = slot.sleep(Instant::now() + STALLED_AFTER).or_else(|| {
+        let stalled = deadline.min(Instant::now() + STALLED_AFTER);
+        if !call.wait(stalled).is_settled() {
             self.relieve_senders(deadline);
-            slot.sleep(deadline)
-        });
-        match call.map_or_else(|| self.withdraw(&slot), Ok)? {
+            call.wait(deadline);
+        }
+        match call.take().map_or_else(|| self.withdraw(&call), Ok)? {
             Call::Send(others) => self.send_with(others, request, deadline),
             Call::Answered(outcome) => outcome,
         }
@@ -197,9 +186,6 @@ impl Combiner {
 
     /// Sends a request that can share a pipeline, and leaves its reply to `receipt`.
     pub(super) fn post(self: &Arc<Self>, request: Request<'static>, receipt: Receipt) {
-        if let Err(error) = self.start_reader() {
-            return receipt.settle(Err(error));
-        }
         let mut state = self.state.lock();
         if state.add_sender(self.server.pooling.pool_size) {
             drop(state);
@@ -213,7 +199,7 @@ impl Combiner {
     }
 
     /// Adds a sender if the present ones have stalled. Says whether anything was queued.
-    fn relieve_senders(&self, deadline: Instant) -> bool {
+    fn relieve_senders(self: &Arc<Self>, deadline: Instant) -> bool {
         let mut state = self.state.lock();
         let Some(oldest) = state.queue.front() else {
             return false;
@@ -228,18 +214,23 @@ impl Combiner {
     }
 
     /// Ends the wait of a thread whose time is up, unless it has just been called.
-    fn withdraw(&self, slot: &Arc<Slot>) -> Result<Call> {
+    fn withdraw(&self, call: &Promise<Call>) -> Result<Call> {
         let queue = &mut self.state.lock().queue;
-        let is_own = |queued: &Queued| queued.slot().is_some_and(|it| Arc::ptr_eq(it, slot));
+        let is_own = |queued: &Queued| queued.slot().is_some_and(|it| it.call.is(call));
         if let Some(index) = queue.iter().position(is_own) {
             queue.remove(index);
             return Err(self.server.crowded());
         }
         let unanswered = || Error::unavailable(format!("no reply from {}", self.server.address));
-        slot.call.lock().take().ok_or_else(unanswered)
+        call.take().ok_or_else(unanswered)
     }
 
-    fn send_with(&self, others: Vec<Queued>, own: &Request, deadline: Instant) -> Result<Reply> {
+    fn send_with(
+        self: &Arc<Self>,
+        others: Vec<Queued>,
+        own: &Request,
+        deadline: Instant,
+    ) -> Result<Reply> {
         let requests = Vec::from_iter(others.iter().map(|it| &it.request).chain([own]));
         let (pipeline, began) = (
             Pipeline::new(Via::Pool, &requests, deadline),
@@ -267,7 +258,7 @@ impl Combiner {
     }
 
     /// Makes a queued thread the next sender. Posted requests that no thread can carry are written here.
-    fn stop_sending(&self, round_trip: Option<Duration>, deadline: Instant) {
+    fn stop_sending(self: &Arc<Self>, round_trip: Option<Duration>, deadline: Instant) {
         loop {
             let mut state = self.state.lock();
             state.round_trip = state.round_trip.into_iter().chain(round_trip).min();
@@ -278,58 +269,54 @@ impl Combiner {
             let mut rest = state.take_pipeline();
             let callers = (rest.iter().enumerate()).filter_map(|(at, it)| Some((at, it.slot()?)));
             let latest = callers.max_by_key(|(_, slot)| slot.deadline);
-            let next = latest.map(|(at, slot)| (at, Arc::clone(slot)));
-            if let Some((at, slot)) = &next {
-                rest.remove(*at);
+            let mut woken = None;
+            if let Some((at, slot)) = latest.map(|(at, slot)| (at, slot.clone())) {
+                rest.remove(at);
                 let takes_all = self.can_carry_posted(slot.deadline);
                 let pipeline = rest.extract_if(.., |it| takes_all || it.slot().is_some());
                 // It is called under the mutex, so that it cannot withdraw without seeing this.
-                *slot.call.lock() = Some(Call::Send(pipeline.collect()));
+                woken = Some(slot.call.fill(Call::Send(pipeline.collect())));
             }
             drop(state);
             let posted = rest.into_iter().filter_map(|it| match it.origin {
                 Origin::Posted(receipt) => Some((it.request, receipt)),
                 Origin::Caller(_) => None,
             });
-            next.as_ref().map(|(_, slot)| slot.called.notify_one());
+            let has_successor = woken.map(Woken::wake).is_some();
             self.write_posted(posted.collect(), deadline);
-            if next.is_some() {
+            if has_successor {
                 return;
             }
         }
     }
 
-    fn write_posted(&self, requests: Vec<(Request<'static>, Receipt)>, deadline: Instant) {
+    fn write_posted(
+        self: &Arc<Self>,
+        requests: Vec<(Request<'static>, Receipt)>,
+        deadline: Instant,
+    ) {
         if !requests.is_empty() {
             self.unread.write(&self.server, requests, deadline);
             self.wake_reader();
         }
     }
 
-    fn start_reader(self: &Arc<Self>) -> Result<()> {
-        if self.reader.get().is_none() {
-            let ((bell, rings), combiner) = (crossbeam_channel::bounded(1), Arc::downgrade(self));
-            threads::spawn("leasehold-read", move || read(&combiner, &rings))?;
-            // If another thread has got here first, this reader ends at once.
-            let _ = self.reader.set(bell);
+    fn wake_reader(self: &Arc<Self>) {
+        if !self.is_reader_due.swap(true, SeqCst) {
+            let combiner = Arc::clone(self);
+            (self.server.pooling.runtime.executor).spawn(self.lane, move || combiner.read());
         }
-        Ok(())
     }
 
-    fn wake_reader(&self) {
-        self.reader.get().map(|bell| bell.try_send(()));
-    }
-}
-
-fn read(combiner: &Weak<Combiner>, rings: &Receiver<()>) {
-    let (mut slow, mut has_more) = (Vec::new(), false);
-    while has_more || rings.recv().is_ok() {
-        thread::sleep(NAP);
-        let Some(it) = combiner.upgrade() else {
-            return;
-        };
-        // A posted request has no thread of its own to notice that it is stuck in the queue.
-        has_more = it.relieve_senders(Instant::now() + it.server.pooling.timeout);
-        has_more |= it.unread.collect(&it.server, &mut slow);
+    /// Goes on until every posted request has been answered.
+    fn read(self: &Arc<Self>) {
+        self.is_reader_due.store(false, SeqCst);
+        let (mut slow, mut has_more) = (Vec::new(), true);
+        while has_more {
+            thread::sleep(NAP);
+            // A posted request has no thread of its own to notice that it is stuck in the queue.
+            has_more = self.relieve_senders(Instant::now() + self.server.pooling.timeout);
+            has_more |= self.unread.collect(&self.server, &mut slow);
+        }
     }
 }

@@ -5,7 +5,7 @@ use redis::{Value, cmd};
 
 use super::*;
 use crate::net::{Endpoint, ReplySize, Server, Servers, Settings};
-use crate::rt::report::Reporter;
+use crate::rt::Runtime;
 
 /// A client of one server, whose senders a test can hold up.
 struct Rig {
@@ -19,15 +19,15 @@ impl Rig {
     /// Every sender that a near server gets is blocked until [`Self::open`].
     fn blocked(pool_size: u32) -> Self {
         let process = fixture::Server::start();
-        let (endpoint, reporter) = (
+        let (endpoint, runtime) = (
             Endpoint::parse(&process.proxy().url()),
-            Reporter::start(None),
+            Runtime::start(None),
         );
         let settings = Settings {
             pool_size,
             ..Settings::default()
         };
-        let servers = Servers::new(endpoint.unwrap(), settings, PATIENCE, &reporter.unwrap());
+        let servers = Servers::new(endpoint.unwrap(), settings, PATIENCE, &runtime.unwrap());
         let server = servers
             .unwrap()
             .primaries(Instant::now() + PATIENCE)

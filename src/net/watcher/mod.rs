@@ -25,14 +25,15 @@ use super::pipeline::Pipeline;
 use super::pool::PooledLink;
 use super::request::{Request, Via};
 use super::server::Server;
-use crate::rt::backoff::jitter;
-use crate::rt::threads;
+use crate::rt::backoff::Backoff;
+use crate::rt::executor::Lane;
+use crate::rt::{Runtime, threads};
 
 /// With nothing to watch, the thread and its connection are kept for this long.
 const LINGER: Duration = Duration::from_secs(10);
 
-/// The pause after a tracking connection fails. It doubles for as long as none lasts the longest pause.
-const FIRST_PAUSE: Duration = Duration::from_millis(100);
+/// The pauses after tracking connections fail. They start afresh once one has lasted the longest pause.
+const RETRIES: Backoff = Backoff::new(Duration::from_millis(100), LONGEST_PAUSE);
 const LONGEST_PAUSE: Duration = Duration::from_secs(5);
 
 /// Reads the replies to a look, error replies included.
@@ -85,13 +86,16 @@ pub(super) struct Watcher {
     state: Mutex<State>,
     changed: Condvar,
     dials: Dials,
+    runtime: Arc<Runtime>,
+    /// Where its tracking connection is read.
+    lane: Lane,
 }
 
 struct State {
     agenda: Agenda,
     thread: Thread,
     tracking: Tracking,
-    pause: Duration,
+    retries: Backoff,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -174,17 +178,19 @@ impl Server {
 }
 
 impl Watcher {
-    pub(super) fn new() -> Arc<Self> {
+    pub(super) fn new(server: u64, runtime: &Arc<Runtime>) -> Arc<Self> {
         let retry_at = Instant::now();
         Arc::new(Self {
             state: Mutex::new(State {
                 agenda: Agenda::new(retry_at),
                 thread: Thread::None,
                 tracking: Tracking::Off { retry_at },
-                pause: FIRST_PAUSE,
+                retries: RETRIES,
             }),
             changed: Condvar::new(),
             dials: Dials::for_links(1),
+            runtime: Arc::clone(runtime),
+            lane: Lane::Notices(server),
         })
     }
 
@@ -276,7 +282,7 @@ impl Watcher {
     fn start_tracking(self: &Arc<Self>, state: &mut State, server: &Weak<Server>) {
         if matches!(state.tracking, Tracking::Off { retry_at } if retry_at <= Instant::now()) {
             let (watcher, server) = (Arc::clone(self), Weak::clone(server));
-            match threads::spawn("leasehold-hear", move || watcher.track(&server)) {
+            match (self.runtime.executor).try_spawn([(self.lane, move || watcher.track(&server))]) {
                 Ok(()) => state.tracking = Tracking::Opening,
                 Err(_) => state.pause_tracking(None),
             }
@@ -308,7 +314,7 @@ impl Watcher {
             });
         });
         if since.elapsed() >= LONGEST_PAUSE {
-            state.pause = FIRST_PAUSE;
+            state.retries = RETRIES;
         }
         self.give_up(&mut state, &tracker);
     }
@@ -327,8 +333,7 @@ impl Watcher {
 impl State {
     /// `next_try` is when a server that has refused tracking may be asked again.
     fn pause_tracking(&mut self, next_try: Option<Instant>) {
-        let retry_at = Instant::now() + jitter(self.pause);
-        self.pause = (self.pause * 2).min(LONGEST_PAUSE);
+        let retry_at = Instant::now() + self.retries.pause();
         self.tracking = Tracking::Off {
             retry_at: next_try.map_or(retry_at, |next_try| next_try.max(retry_at)),
         };

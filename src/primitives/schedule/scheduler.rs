@@ -10,7 +10,7 @@ use super::running::LONGEST_SLEEP;
 use super::{Period, Schedule};
 use crate::acquire::Patience;
 use crate::backend::Caller;
-use crate::rt::cancel::Subscription;
+use crate::rt::promise::Subscription;
 use crate::rt::wakers;
 use crate::{Guard, Result};
 
