@@ -12,6 +12,7 @@ use crate::acquire::Lines;
 use crate::backend::Backend;
 use crate::backend::custom::Custom;
 use crate::backend::memory::MemoryStore;
+use crate::backend::quorum::Quorum;
 use crate::backend::redis::RedisStore;
 use crate::base::Name;
 use crate::base::event::Observer;
@@ -68,6 +69,7 @@ impl Client {
     /// | Cluster | `redis://host1:6379?node=host2:6379`; more nodes are optional |
     /// | Sentinel | `redis-sentinel://host1:26379?master=NAME&node=host2:26379` |
     /// | Separate shards | `redis-sharded://host1:6379?node=host2:6379` |
+    /// | A majority of independent servers | `redis-quorum://host1:6379?node=host2:6379&node=host3:6379` |
     /// | TLS | `rediss` in place of `redis`, with the feature `tls` |
     pub fn builder(url: impl AsRef<str>) -> ClientBuilder {
         ClientBuilder::for_url(url.as_ref())
@@ -366,22 +368,30 @@ impl ClientBuilder {
                     script: &scripts::MARKER,
                     key: Arc::new(move |slot| keys::marker(&of_marker, slot)),
                 });
-                let servers = Servers::new(
-                    endpoint,
-                    net::Settings {
-                        marker,
-                        ..self.servers
-                    },
-                    timeout,
-                    &runtime,
-                )?;
-                let identity = servers.identity.clone();
-                let store = RedisStore::start(servers, Arc::clone(&prefix), self.poll_every)?;
+                let settings = net::Settings {
+                    marker,
+                    ..self.servers
+                };
+                let start = |endpoint| {
+                    let servers = Servers::new(endpoint, settings.clone(), timeout, &runtime)?;
+                    RedisStore::start(servers, Arc::clone(&prefix), self.poll_every)
+                };
+                let built: (Arc<dyn Backend>, _, _) = if let Some(members) = endpoint.members() {
+                    let stores = Result::<Vec<_>>::from_iter(members.map(start))?;
+                    let identity = stores.iter().map(|it| &*it.servers().identity).collect();
+                    let quorum = Quorum::start(stores, settings.is_durable, timeout, &runtime)?;
+                    (!self.lazy).then(|| quorum.connect()).transpose()?;
+                    (quorum.clone(), identity, Some(BuiltIn::Quorum(quorum)))
+                } else {
+                    let store = start(endpoint.clone())?;
+                    let identity = store.servers().identity.clone();
+                    (!self.lazy).then(|| store.connect()).transpose()?;
+                    (store.clone(), identity, Some(BuiltIn::Redis(store)))
+                };
                 if !self.lazy {
-                    store.connect()?;
                     runtime.reporter.flush();
                 }
-                (store.clone(), identity, Some(BuiltIn::Redis(store)))
+                built
             }
         };
         let engine = Engine::start(store, self.held, runtime)?;

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use crate::acquire::{Lines, Target};
 use crate::backend::memory::MemoryStore;
+use crate::backend::quorum::Quorum;
 use crate::backend::redis::RedisStore;
 use crate::base::Name;
 use crate::insight::LongWaits;
@@ -37,6 +38,8 @@ pub(crate) enum BuiltIn {
     Memory(MemoryStore),
     #[cfg_attr(not(feature = "cli"), expect(dead_code))]
     Redis(Arc<RedisStore>),
+    #[cfg_attr(not(feature = "cli"), expect(dead_code))]
+    Quorum(Arc<Quorum>),
 }
 
 impl Client {

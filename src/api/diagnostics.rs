@@ -1,10 +1,12 @@
 //! What the `leasehold` command needs to know of a client. This is no part of the API.
 
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use redis::{InfoDict, cmd, from_redis_value_ref};
 
 use super::client::BuiltIn;
+use crate::backend::quorum::Quorum;
 use crate::backend::redis::RedisStore;
 use crate::net::{Ability, Server, unexpected};
 use crate::rt::clock::Moment;
@@ -32,11 +34,31 @@ pub struct Tried {
     pub outcome: Result<()>,
 }
 
+/// The client's store, or the member of its quorum that has the lists of waiters.
 fn redis(client: &Client) -> Result<(&RedisStore, Instant)> {
+    let deadline = client.0.engine.usable()?.request_deadline();
     match &client.0.built_in {
-        Some(BuiltIn::Redis(store)) => Ok((store, client.0.engine.usable()?.request_deadline())),
+        Some(BuiltIn::Redis(store)) => Ok((store, deadline)),
+        Some(BuiltIn::Quorum(quorum)) => Ok((quorum.first(), deadline)),
         _ => Err(unsupported("diagnostics")),
     }
+}
+
+fn quorum(client: &Client) -> Option<&Quorum> {
+    match &client.0.built_in {
+        Some(BuiltIn::Quorum(quorum)) => Some(quorum),
+        _ => None,
+    }
+}
+
+/// The client's store, or each member of its quorum.
+fn stores(client: &Client) -> Result<Vec<&RedisStore>> {
+    quorum(client).map_or_else(|| Ok(vec![redis(client)?.0]), |it| Ok(it.stores()))
+}
+
+/// For each of a quorum's [`primaries`]: why it has no vote, if it has none.
+pub fn votes(client: &Client) -> Option<Vec<Result<()>>> {
+    Some(quorum(client)?.votes(redis(client).ok()?.1))
 }
 
 /// The warning, if the client does not verify certificates.
@@ -52,6 +74,9 @@ pub fn usual_lease(client: &Client) -> Duration {
 /// Fails if the server of this name holds new locks back, or is unfit to take them.
 pub fn admission(client: &Client, name: &str) -> Result<()> {
     let (store, deadline) = redis(client)?;
+    if let Some(quorum) = quorum(client) {
+        return quorum.ensure_votes(deadline);
+    }
     (store.servers()).ensure_admitted(client.name(name).key(), usual_lease(client), deadline)
 }
 
@@ -61,14 +86,15 @@ pub struct Primary {
     pub address: String,
     /// Its reply to INFO. The inner error is a refusal of that command, and the outer one of any.
     pub info: Result<Result<InfoDict>>,
-    id: u64,
+    /// `None` for a member of a quorum, which has every name.
+    id: Option<u64>,
 }
 
 impl Primary {
     /// Whether the lock of this name lives here, for the client that found this primary.
     pub fn has(&self, client: &Client, name: &str) -> bool {
-        redis(client)
-            .is_ok_and(|(store, _)| store.servers().server_id(client.name(name).key()) == self.id)
+        let id = |store: &RedisStore| store.servers().server_id(client.name(name).key());
+        (self.id).is_none_or(|own| redis(client).is_ok_and(|(store, _)| id(store) == own))
     }
 }
 
@@ -80,7 +106,9 @@ pub fn primaries(client: &Client) -> Result<Vec<Primary>> {
         server.try_tracking();
         Ok(reply.and_then(|reply| from_redis_value_ref(&reply).map_err(|_| unexpected(&reply))))
     };
-    let primaries = match store.primaries(deadline) {
+    let members = quorum(client).map(|it| it.stores().into_iter());
+    let members = members.map(|all| all.map(|it| Arc::clone(it.servers().member())).collect());
+    let primaries = match members.map_or_else(|| store.primaries(deadline), Ok) {
         // A cluster may refuse to tell its slots. `tried` reports that.
         Err(error) if !error.is_unavailable() => {
             let known = store.servers().known_primaries();
@@ -91,16 +119,16 @@ pub fn primaries(client: &Client) -> Result<Vec<Primary>> {
     let primaries = primaries.into_iter().map(|server| Primary {
         address: server.address.to_string(),
         info: ask(&server),
-        id: server.id,
+        id: quorum(client).is_none().then_some(server.id),
     });
     Ok(primaries.collect())
 }
 
 /// What the client has learnt so far of its primaries and sentinels.
 pub fn tried(client: &Client) -> Result<Vec<Tried>> {
-    let (store, _) = redis(client)?;
-    let primaries = store.servers().known_primaries();
-    let servers = primaries.iter().chain(store.servers().sentinels());
+    let stores = stores(client)?;
+    let primaries = Vec::from_iter(stores.iter().flat_map(|it| it.servers().known_primaries()));
+    let servers = primaries.iter().chain(stores[0].servers().sentinels());
     let tried = servers.flat_map(|server| {
         server.abilities().tried().map(|(ability, outcome)| Tried {
             server: server.address.to_string(),
@@ -117,7 +145,12 @@ pub fn tried(client: &Client) -> Result<Vec<Tried>> {
 pub fn holders(client: &Client, name: &str) -> Result<Vec<Holder>> {
     let ((store, deadline), name) = (redis(client)?, client.name(name));
     name.validate()?;
-    let mut holders = store.holders_of_any_kind(&name, deadline)?;
+    let its_own = Arc::clone(&name);
+    let read = move |store: &RedisStore| store.holders_of_any_kind(&its_own, deadline);
+    let mut holders = match quorum(client) {
+        Some(quorum) => quorum.holders_by(deadline, read)?,
+        None => read(store)?,
+    };
     Holder::strip_prefix(&mut holders, name.prefix());
     holders.sort_by_key(|holder| std::cmp::Reverse(holder.age));
     Ok(holders)
@@ -126,6 +159,9 @@ pub fn holders(client: &Client, name: &str) -> Result<Vec<Holder>> {
 /// [`Client::list`], which tells `progress` how many keys each of its steps has come across.
 pub fn list(client: &Client, prefix: &str, mut progress: impl FnMut(usize)) -> Result<Vec<Holder>> {
     let (store, _) = redis(client)?;
+    if quorum(client).is_some() {
+        return client.list(prefix);
+    }
     client.list_by(prefix, |keys, timeout| {
         store.scan(keys, timeout, &mut progress)
     })
@@ -145,5 +181,8 @@ pub const ONCE: &str = crate::base::Name::ONCE;
 /// How much longer the run-once record with this key is kept, if there is one.
 pub fn record_time_left(client: &Client, key: &str) -> Result<Option<Duration>> {
     let (store, deadline) = redis(client)?;
-    store.record_time_left(&client.once_name(key), deadline)
+    match quorum(client) {
+        Some(quorum) => quorum.record_time_left(&client.once_name(key), deadline),
+        None => store.record_time_left(&client.once_name(key), deadline),
+    }
 }

@@ -1,4 +1,4 @@
-//! Where locks live: in Redis, in memory, or in a user's own store. The layers above see only [`Backend`].
+//! Where locks live: in Redis, on a quorum of servers, in memory, or in a user's own store. The layers above see only [`Backend`].
 
 pub(crate) mod asker;
 pub(crate) mod board;
@@ -6,6 +6,7 @@ pub(crate) mod custom;
 mod interface;
 pub(crate) mod ledger;
 pub(crate) mod memory;
+pub(crate) mod quorum;
 pub(crate) mod redis;
 mod request;
 pub(crate) mod waiter;

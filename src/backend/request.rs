@@ -86,6 +86,8 @@ pub(crate) struct Grant {
     /// The token is the store's clock in microseconds, so turns may use the numbers after it as
     /// that clock passes them.
     pub(crate) token_is_clock: bool,
+    /// Or else, turns may use this many of the numbers after it.
+    pub(crate) reserved: u64,
     /// Another acquire for this claim may still be on its way.
     pub(crate) in_doubt: bool,
 }
@@ -98,6 +100,7 @@ impl Grant {
             provisional: None,
             unreplicated: false,
             token_is_clock: false,
+            reserved: 0,
             in_doubt: true,
         }
     }

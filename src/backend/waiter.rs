@@ -36,4 +36,6 @@ pub(crate) enum Answer {
     Busy(Duration),
     /// The store will never grant this claim, so a caller that still waits needs a new one.
     Gone,
+    /// The same, but the back end has learnt where to wait, so the new claim need not pause first.
+    Again,
 }

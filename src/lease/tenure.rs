@@ -48,6 +48,8 @@ pub(crate) struct Tenure {
     /// When the reply arrived. The store granted the lock before this.
     pub(super) granted: Moment,
     first_token: u64,
+    /// The greatest token that a turn may use.
+    token_limit: u64,
     deadline: Deadline,
     place: Option<Box<dyn LocalPlace>>,
     /// A copy of its acquire may still land.
@@ -87,12 +89,17 @@ impl Tenure {
     ) -> Self {
         static SERIAL: AtomicU64 = AtomicU64::new(0);
         let (granted, mode) = (Moment::now(), claim.mode);
+        let token_limit = match grant.token_is_clock {
+            true => u64::MAX,
+            false => grant.token.saturating_add(grant.reserved),
+        };
         Self {
             id: (claim.name.digest(), SERIAL.fetch_add(1, Relaxed)),
             claim,
             terms,
             granted,
             first_token: grant.token,
+            token_limit,
             deadline: Deadline::new(sent, trusted(terms.lease_of(grant))),
             in_doubt: grant.in_doubt,
             state: Mutex::new(State {
@@ -100,7 +107,7 @@ impl Tenure {
                 found: sent,
                 mode,
                 latest_expiry: granted + terms.first_ttl(),
-                takes_turns: grant.token_is_clock && place.is_some() && terms.is_open_ended(),
+                takes_turns: place.is_some() && terms.is_open_ended(),
                 last_token: grant.token,
                 unstamped: None,
                 ending: None,
@@ -160,7 +167,7 @@ impl Tenure {
         // Invariant 3: the token stays behind the server's clock, so that the next grant's is greater
         // even if this process dies before its release records the last one.
         let is_behind = u128::from(token + 1 - self.first_token) < (age - age / 100).as_micros();
-        if !(state.takes_turns && is_behind && age < turn) {
+        if !(state.takes_turns && is_behind && token < self.token_limit && age < turn) {
             return false;
         }
         state.last_token = token + 1;

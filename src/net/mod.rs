@@ -18,6 +18,7 @@ mod failure;
 mod handshake;
 mod health;
 mod inbox;
+mod membership;
 mod monitor;
 mod pace;
 mod parked;
@@ -55,6 +56,7 @@ use crate::rt::Runtime;
 use crate::{Error, Result};
 
 pub(crate) use abilities::Ability;
+pub(crate) use address::Address;
 pub(crate) use connections::Marker;
 pub(crate) use discovery::ask_each;
 pub(crate) use failure::{unexpected, unexplained};
@@ -83,6 +85,8 @@ pub(crate) struct Servers {
     pub(crate) unverified: Option<&'static str>,
     /// Equal for two clients exactly when they were configured with the same store.
     pub(crate) identity: String,
+    /// It is one member of a quorum.
+    pub(crate) is_member: bool,
 }
 
 enum Redirect {

@@ -86,13 +86,15 @@ impl Router {
     ) -> Arc<Self> {
         let named = |shard: &Arc<Server>| (shard.address.to_string(), Arc::clone(shard));
         let routes = match topology {
-            Topology::Sharded => Routes::Shards(seeds.iter().map(named).collect()),
+            Topology::Sharded | Topology::Quorum => {
+                Routes::Shards(seeds.iter().map(named).collect())
+            }
             Topology::Direct | Topology::Sentinel { .. } => Routes::Unknown,
         };
         let after = match topology {
             Topology::Sentinel { .. } => SENTINEL_DOWN_AFTER,
             Topology::Direct if seeds.len() > 1 => CLUSTER_NODE_TIMEOUT,
-            Topology::Direct | Topology::Sharded => Duration::ZERO,
+            Topology::Direct | Topology::Sharded | Topology::Quorum => Duration::ZERO,
         };
         let router = Arc::new(Self {
             history: Arc::clone(&dialer.history),
@@ -175,6 +177,10 @@ impl Router {
         }
     }
 
+    pub(super) fn first_seed(&self) -> &Arc<Server> {
+        &self.seeds[0]
+    }
+
     /// The server of every key, if there is one.
     pub(super) fn lone(&self) -> Option<Arc<Server>> {
         match &*self.routes.read() {
@@ -188,7 +194,7 @@ impl Router {
     pub(super) fn sentinels(&self) -> &[Arc<Server>] {
         match self.topology {
             Topology::Sentinel { .. } => &self.seeds,
-            Topology::Direct | Topology::Sharded => &[],
+            Topology::Direct | Topology::Sharded | Topology::Quorum => &[],
         }
     }
 
@@ -362,7 +368,7 @@ impl Router {
                 discovery::sentinels_confirm(self.seeds.clone(), master, address, deadline)
             }
             Topology::Direct => discovery::cluster_confirms(others, address, deadline),
-            Topology::Sharded => true,
+            Topology::Sharded | Topology::Quorum => true,
         };
         is_confirmed.then_some(()).ok_or_else(|| {
             Error::unavailable(format!(

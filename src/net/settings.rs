@@ -120,7 +120,7 @@ impl Servers {
             )
         } else {
             let role = match endpoint.topology {
-                Topology::Sharded => Role::Shard,
+                Topology::Sharded | Topology::Quorum => Role::Shard,
                 _ => Role::Data,
             };
             let dialer = dialer(role, credentials);
@@ -136,6 +136,7 @@ impl Servers {
             timeout,
             fair_time: FAIR_TIME.min(timeout / 2),
         });
+        let is_member = endpoint.topology == Topology::Quorum;
         let seed = |address| Server::new(address, &seed_dialer, &pooling);
         let seeds = endpoint.nodes.into_iter().map(seed).collect();
         let router = Router::new(endpoint.topology, seeds, data_dialer, pooling);
@@ -147,6 +148,7 @@ impl Servers {
             #[cfg(feature = "cli")]
             unverified,
             identity,
+            is_member,
         })
     }
 }

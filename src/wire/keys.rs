@@ -42,6 +42,11 @@ pub(crate) fn shard_list(prefix: &str) -> String {
     [prefix, Name::RESERVED, "shards}:list"].concat()
 }
 
+/// The key that says whether a member of a quorum has a vote.
+pub(crate) fn standing(prefix: &str) -> String {
+    [prefix, Name::RESERVED, "shards}:standing"].concat()
+}
+
 /// The marker of the primary that has this slot.
 pub(crate) fn marker(prefix: &str, slot: usize) -> String {
     format!("{prefix}{}{}}}:server", Name::RESERVED, TAGS[slot])

@@ -66,6 +66,15 @@ pub(crate) static TYPES: LazyLock<Script> =
     LazyLock::new(|| Script::new(include_str!("lua/types.lua").into()));
 pub(crate) static SHARD_LIST: LazyLock<Script> =
     LazyLock::new(|| Script::new([COMMON, include_str!("lua/shard_list.lua")].concat()));
+pub(crate) static STANDING: LazyLock<Script> = LazyLock::new(|| {
+    let list = include_str!("lua/shard_list.lua");
+    let standing = include_str!("lua/quorum/standing.lua");
+    Script::new(format!(
+        "{COMMON}local listed = (function()\n{list}end)()\n{standing}"
+    ))
+});
+pub(crate) static VERSIONED: LazyLock<Script> =
+    LazyLock::new(|| Script::new([COMMON, include_str!("lua/quorum/record.lua")].concat()));
 pub(crate) static MARKER: LazyLock<Script> =
     LazyLock::new(|| Script::new([COMMON, include_str!("lua/marker.lua")].concat()));
 pub(crate) static PUT_BACK: LazyLock<Script> =

@@ -333,7 +333,10 @@ impl Acquisition {
                 let until = self.wait.wake_by(Some(Instant::now() + pause));
                 Ok(Next::Sleep(State::Waiting(attempt), until))
             }
-            Ok(Answer::Busy(_) | Answer::Gone) => Ok(Next::Go(State::Leaving(attempt))),
+            Ok(Answer::Again) if !self.wait.is_over() => Ok(Next::Go(State::Starting)),
+            Ok(Answer::Busy(_) | Answer::Gone | Answer::Again) => {
+                Ok(Next::Go(State::Leaving(attempt)))
+            }
             Err(error) => self.abandon(attempt, error, has_waited),
         }
     }

@@ -177,6 +177,15 @@ pub(super) fn renew(renew: &Renew<'_>) -> Request<'static> {
 
 /// Writes the key back for at least `ttl`. The server's life `began` then, in microseconds.
 pub(super) fn reclaim(claim: &Claim, title: &Title, ttl: Duration, began: u64) -> Request<'static> {
+    write_back(claim, title, ttl, itoa::Buffer::new().format(began))
+}
+
+/// Writes a quorum's key to one of its members for at least `ttl`, unless another claim has it there.
+pub(super) fn copy(claim: &Claim, title: &Title, ttl: Duration) -> Request<'static> {
+    write_back(claim, title, ttl, "")
+}
+
+fn write_back(claim: &Claim, title: &Title, ttl: Duration, began: &str) -> Request<'static> {
     let claim = &Claim {
         mode: title.mode,
         ..claim.clone()

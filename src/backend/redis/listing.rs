@@ -35,6 +35,16 @@ const SIEVES: [Sieve; 3] = [
     }),
 ];
 
+/// The pattern that matches only this text.
+pub(super) fn escape(text: &str) -> String {
+    let mut pattern = String::new();
+    for character in text.chars() {
+        pattern.extend(r"\*?[]".contains(character).then_some('\\'));
+        pattern.push(character);
+    }
+    pattern
+}
+
 impl RedisStore {
     /// Every server that holds locks. A lone one that may be a cluster's node is asked about some
     /// keys, since only its redirects tell it from a proxy.
@@ -62,12 +72,7 @@ impl RedisStore {
     ) -> Result<Vec<Holder>> {
         let deadline = || Instant::now() + timeout;
         self.shard_list.compare(deadline())?;
-        let mut pattern = String::new();
-        for character in prefix.chars() {
-            pattern.extend(r"\*?[]".contains(character).then_some('\\'));
-            pattern.push(character);
-        }
-        pattern.push('*');
+        let pattern = escape(prefix) + "*";
 
         // SCAN may return a key twice.
         let mut found = BTreeMap::new();

@@ -11,6 +11,7 @@ mod inspect;
 mod ledger;
 mod listing;
 mod looks;
+mod member;
 mod parked;
 mod pauses;
 mod put_back;
@@ -21,7 +22,10 @@ mod remembered;
 mod seatless;
 mod shard_list;
 mod store;
+mod versioned;
 mod wait_state;
 mod waiter;
 
+pub(super) use member::{Change, Roll, RollCall, Standing};
 pub(crate) use store::RedisStore;
+pub(super) use versioned::{Record, Version};

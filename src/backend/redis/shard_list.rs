@@ -6,6 +6,7 @@
 //!
 //! A client of several shards records its list on all of them every second, in the background, so that a
 //! shard which has restarted soon has it again. A client of one server records it only when it must.
+//! A quorum records its own list in the same key, on behalf of its members.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -16,7 +17,7 @@ use redis::Value;
 
 use super::calls;
 use crate::base::error::{printable, shorten};
-use crate::net::{Request, Server, Servers, ask_each, unexpected};
+use crate::net::{Address, Request, Server, Servers, ask_each, unexpected};
 use crate::rt::channels;
 use crate::rt::clock::{Moment, trusted};
 use crate::rt::executor::Lane;
@@ -34,6 +35,9 @@ const USUAL_LEASE: Duration = Duration::from_secs(30);
 /// How long shards remember a list that is no longer in use. A client that they remember can start
 /// while other shards are down.
 const REMEMBERED_FOR: Duration = Duration::from_secs(30 * 24 * 3600);
+
+/// What the list of a quorum starts with.
+pub(super) const QUORUM: &str = "quorum ";
 
 pub(super) struct ShardList {
     servers: Arc<Servers>,
@@ -85,6 +89,9 @@ impl ShardList {
 
     /// Fails if a server that answers is in use with another list. It writes nothing.
     pub(super) fn compare(self: &Arc<Self>, deadline: Instant) -> Result<()> {
+        if self.servers.is_member {
+            return Ok(());
+        }
         match self.ask(Duration::ZERO, deadline) {
             Err(error) if error.kind() == ErrorKind::Invalid => Err(error),
             // Any other fault is for the request that follows to report.
@@ -139,7 +146,8 @@ impl ShardList {
     }
 
     fn is_recorded_until(&self, end: Moment) -> bool {
-        matches!(self.state.lock().standing, Standing::RecordedUntil(until) if until >= end)
+        self.servers.is_member
+            || matches!(self.state.lock().standing, Standing::RecordedUntil(until) if until >= end)
     }
 
     fn refusal(&self) -> Result<()> {
@@ -261,48 +269,62 @@ impl ShardList {
     }
 
     fn call(&self, time: Duration) -> Request<'static> {
-        let remembered = if self.list.is_empty() {
-            Duration::ZERO
-        } else {
-            REMEMBERED_FOR
-        };
         let mut request = Request::script(&scripts::SHARD_LIST, 1);
-        (request.command.arg(&self.key).arg(&self.list))
-            .arg(&[time, remembered].map(calls::millis));
+        (request.command.arg(&self.key)).arg(arguments(&self.list, time));
         request
     }
 
     /// Whether the server already knew this list. If it has another, this client is refused from now on.
     fn read(&self, server: &Server, reply: &Value) -> Result<bool> {
-        use Value::{BulkString, Int};
-
-        let (theirs, left) = match (reply, reply.as_sequence()) {
-            (Int(knew), _) => return Ok(*knew == 1),
-            (_, Some([_, BulkString(list), Int(left)])) => (String::from_utf8_lossy(list), left),
-            (_, Some([_, BulkString(key)])) => {
-                return Err(calls::damaged(
-                    key,
-                    "has a type or value that makes no sense",
-                ));
-            }
-            _ => return Err(unexpected(reply)),
-        };
-        let address = &server.address;
-        let show = |list: &str| match list {
-            "" => format!("{address} alone"),
-            list => format!("the shards {}", printable(&shorten(list, 2048))),
-        };
-        let error = Error::invalid(format!(
-            "this client uses {}, but {address} is in use by clients of {}, so one name could have two \
-             holders. Give every client the same list, spelt alike. To change the list, stop all of those \
-             clients first: it is free {} s after that",
-            show(&self.list),
-            show(&theirs),
-            left / 1000 + 1
-        ));
-        self.state.lock().standing = Standing::Refused(error.clone());
-        Err(error)
+        parse(&server.address, &self.list, reply)?.map_err(|(error, _)| {
+            self.state.lock().standing = Standing::Refused(error.clone());
+            error
+        })
     }
+}
+
+/// The arguments of `lua/shard_list.lua`.
+pub(super) fn arguments(list: &str, time: Duration) -> (&str, u64, u64) {
+    let remembered = if list.is_empty() {
+        Duration::ZERO
+    } else {
+        REMEMBERED_FOR
+    };
+    (list, calls::millis(time), calls::millis(remembered))
+}
+
+/// Whether a server already knew the list. If it has another: the refusal, and how long that is in use.
+pub(super) type Listed = Result<bool, (Error, Duration)>;
+
+pub(super) fn parse(address: &Address, ours: &str, reply: &Value) -> Result<Listed> {
+    use Value::{BulkString, Int};
+
+    let (theirs, left) = match (reply, reply.as_sequence()) {
+        (Int(knew), _) => return Ok(Ok(*knew == 1)),
+        (_, Some([_, BulkString(list), Int(left)])) => (String::from_utf8_lossy(list), left),
+        (_, Some([_, BulkString(key)])) => {
+            return Err(calls::damaged(
+                key,
+                "has a type or value that makes no sense",
+            ));
+        }
+        _ => return Err(unexpected(reply)),
+    };
+    let show = |list: &str| match printable(&shorten(list, 2048)) {
+        list if list.is_empty() => format!("{address} alone"),
+        list if list.starts_with(QUORUM) => format!("the {list}"),
+        list => format!("the shards {list}"),
+    };
+    let error = Error::invalid(format!(
+        "this client uses {}, but {address} is in use by clients of {}, so one name could have two \
+         holders. Give every client the same list, spelt alike. To change the list, stop all of those \
+         clients first: it is free {} s after that",
+        show(ours),
+        show(&theirs),
+        left / 1000 + 1
+    ));
+    let left = calls::time_left(*left).unwrap_or_default();
+    Ok(Err((error, left)))
 }
 
 fn halfway_to(deadline: Instant) -> Instant {

@@ -51,7 +51,6 @@ impl RedisStore {
         self.shard_list.compare(deadline())
     }
 
-    #[cfg(feature = "cli")]
     pub(crate) fn servers(&self) -> &Servers {
         &self.servers
     }

@@ -140,6 +140,17 @@ impl Life {
         }
     }
 
+    pub(in crate::net) fn evicts(&self) -> bool {
+        self.state.lock().facts.eviction != Eviction::None
+    }
+
+    /// The id of its process, and the least time that this has been up.
+    pub(in crate::net) fn process(&self) -> Option<(String, Duration)> {
+        let age = (self.first.least_age).saturating_add(self.first.read.elapsed());
+        let id = self.first.process.as_ref()?;
+        Some((id.replace(char::is_whitespace, "_"), age))
+    }
+
     pub(in crate::net) fn admission(&self, lease: Duration) -> Admission {
         self.state.lock().gate.admission(lease, Moment::now())
     }

@@ -18,6 +18,9 @@ pub(super) use parameters::TlsOptions;
 const ESCAPING: &str = "if a password has characters such as / ? # or &, percent-encode them or \
                         pass it to ClientBuilder::credentials";
 
+/// A majority of fewer servers is all of them. Each has threads and connections of its own.
+const MEMBERS: std::ops::RangeInclusive<usize> = 3..=15;
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Topology {
     /// One server, or a cluster; the server says which.
@@ -26,9 +29,10 @@ pub(crate) enum Topology {
         master: String,
     },
     Sharded,
+    Quorum,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Endpoint {
     pub(super) topology: Topology,
     /// Sorted, so that their order in the URL makes no difference.
@@ -115,6 +119,15 @@ impl Endpoint {
                 return Err(malformed("a sentinel URL needs ?master=NAME"));
             }
             (Scheme::Sharded, _) => Topology::Sharded,
+            (Scheme::Quorum, _) if !MEMBERS.contains(&nodes.len()) => {
+                return Err(Error::invalid(format!(
+                    "a quorum needs from {} to {} different servers, and the URL names {}",
+                    MEMBERS.start(),
+                    MEMBERS.end(),
+                    nodes.len()
+                )));
+            }
+            (Scheme::Quorum, _) => Topology::Quorum,
             _ => Topology::Direct,
         };
         let (data_login, sentinel_login) = match (scheme, &topology) {
@@ -137,6 +150,15 @@ impl Endpoint {
                 given.sentinel_password,
             )?,
         })
+    }
+
+    /// An endpoint for each member, if it is a quorum.
+    pub(crate) fn members(&self) -> Option<impl Iterator<Item = Self>> {
+        let member = |node: &Address| Self {
+            nodes: vec![node.clone()],
+            ..self.clone()
+        };
+        (self.topology == Topology::Quorum).then(|| self.nodes.iter().map(member))
     }
 
     /// Equal for two clients exactly when they were configured with the same store.

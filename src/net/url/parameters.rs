@@ -79,7 +79,7 @@ const TUNING_NAMES: [&str; 47] = [
 ];
 
 /// What a URL says about TLS, beyond asking for it.
-#[derive(Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(in crate::net) struct TlsOptions {
     pub(in crate::net) check_chain: Option<bool>,
     pub(in crate::net) check_name: Option<bool>,
@@ -171,7 +171,10 @@ impl Parameters {
             // A user's name cannot hold a space.
             ("user" | "username", _) => set(&mut self.user, value.with_plus, "the user"),
             ("pass" | "password", _) => set(&mut self.password, value, "the password"),
-            ("node" | "addr", Scheme::Direct | Scheme::Sentinel | Scheme::Sharded) => {
+            (
+                "node" | "addr",
+                Scheme::Direct | Scheme::Sentinel | Scheme::Sharded | Scheme::Quorum,
+            ) => {
                 self.nodes.push(text);
                 Ok(())
             }

@@ -8,13 +8,15 @@ use crate::{Error, Result};
 const LONGEST: usize = 64 << 10;
 const QUOTES: [char; 2] = ['"', '\''];
 const SCHEMES: &str = "it must start with redis://, rediss://, redis-sentinel://, rediss-sentinel://, \
-                       redis-sharded://, rediss-sharded:// or unix://";
+                       redis-sharded://, rediss-sharded://, redis-quorum://, rediss-quorum:// \
+                       or unix://";
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Scheme {
     Direct,
     Sentinel,
     Sharded,
+    Quorum,
     Unix,
 }
 
@@ -31,6 +33,7 @@ impl Scheme {
                 "" => Self::Direct,
                 "sentinel" => Self::Sentinel,
                 "sharded" => Self::Sharded,
+                "quorum" => Self::Quorum,
                 _ => return None,
             },
             _ => return None,

@@ -30,18 +30,21 @@ impl Found {
 
 impl Once {
     pub(super) fn read(&self, wait: &Wait) -> Result<Found> {
-        self.target
-            .ask(Mode::Mutex, ClaimId::NONE, |store, claim, _| {
-                let deadline = wait.deadline_after(self.timeout_for(self.max_result_size));
-                (store.read_record(claim, deadline))
-                    .or_else(|error| wait.interrupts.ensure_none().and(Err(error)))?
-                    .map_or(Ok(Found::Attempts(0)), |record| self.decode(record))
-            })
+        self.read_as(ClaimId::NONE, wait)
+    }
+
+    fn read_as(&self, reader: ClaimId, wait: &Wait) -> Result<Found> {
+        self.target.ask(Mode::Mutex, reader, |store, claim, _| {
+            let deadline = wait.deadline_after(self.timeout_for(self.max_result_size));
+            (store.read_record(claim, deadline))
+                .or_else(|error| wait.interrupts.ensure_none().and(Err(error)))?
+                .map_or(Ok(Found::Attempts(0)), |record| self.decode(record))
+        })
     }
 
     /// Reads the record under the lock, and fails unless it has a result or the work may begin.
     pub(super) fn read_as_holder(&self, view: &View, wait: &Wait) -> Result<Found> {
-        let found = self.read(wait)?;
+        let found = self.read_as(view.claim().id, wait)?;
         if let Found::Attempts(unfinished) = found {
             view.ensure_held()?;
             if unfinished > 0 && self.at_most_once {

@@ -11,6 +11,8 @@ pub(crate) enum Lane {
     Topology,
     /// Any other request that nobody sends on a thread of their own.
     Ask(u64),
+    /// Requests about locks and records to one member of a quorum.
+    Member(u64),
     /// Reading the replies to posted requests.
     Replies(u64),
     /// Reading a tracking connection.
@@ -38,7 +40,7 @@ impl Lane {
     pub(crate) fn width(self) -> usize {
         match self {
             Self::Dial { width, .. } => width,
-            Self::Ask(_) | Self::PutBack => 16,
+            Self::Ask(_) | Self::Member(_) | Self::PutBack => 16,
             #[cfg(feature = "async")]
             Self::Steps(_) => 12,
             #[cfg(feature = "async")]

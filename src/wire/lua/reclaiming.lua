@@ -1,12 +1,15 @@
 -- Goes before both reclaim scripts. Their last three arguments are the grant's token, the last token
 -- that its holder has used, and when the server's present life began, in microseconds.
+--
+-- A quorum sends '' for the last, as its majority has already settled whose the lock is. The key is then
+-- written if it is free, and no other holder is displaced.
 
 local token, last_used, began = ARGV[#ARGV - 2], ARGV[#ARGV - 1], ARGV[#ARGV]
 
 -- Whether this life has granted a lock in the slot. Someone else may then have had this one, and its
 -- holder must be told. A reclaim writes the counter with a leading zero, as it grants nothing.
 local function has_granted(counter)
-  local last = redis.call('GET', counter)
+  local last = began ~= '' and redis.call('GET', counter)
   return last and string.sub(last, 1, 1) ~= '0' and (tonumber(last) or 0) >= tonumber(began)
 end
 

@@ -21,8 +21,9 @@ behaviours! {
     }
 
     fn futures_share_permits_and_reading_but_not_writing(world) {
-        let (pool, book) = (world.client.semaphore("s", 3), world.client.rw_lock("rw"));
-        let _two = block_on(pool.many(2).acquire_async())?;
+        let total = if world.has_semaphores() { 3 } else { 1 };
+        let (pool, book) = (world.client.semaphore("s", total), world.client.rw_lock("rw"));
+        let _two = (total > 1).then(|| block_on(pool.many(2).acquire_async())).transpose()?;
         let third = block_on(pool.try_acquire_async())?;
         assert_eq!(kind(block_on(pool.try_acquire_for_async(BRIEF))), Busy);
         let readers = [block_on(book.read_async())?, block_on(book.try_read_async())?];

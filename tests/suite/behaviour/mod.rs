@@ -30,6 +30,7 @@ macro_rules! behaviours {
             behaviours!(@on sentinel, Real(Topology::Sentinel));
             behaviours!(@on cluster, Real(Topology::Cluster));
             behaviours!(@on shards, Real(Topology::Shards));
+            behaviours!(@on quorum, Real(Topology::Quorum));
             behaviours!(@on lua_5_4, Lua54, ignore = "slow: run scripts/test --all");
             behaviours!(@on twemproxy, Real(Topology::Twemproxy), ignore = "needs twemproxy: run scripts/test --all");
             behaviours!(@on kvrocks, Real(Topology::Kvrocks), ignore = "needs Kvrocks: run scripts/test --all");
@@ -75,7 +76,7 @@ pub struct World {
 
 impl World {
     fn new(backend: Backend) -> Self {
-        static DEPLOYMENTS: [OnceLock<Deployment>; 7] = [const { OnceLock::new() }; 7];
+        static DEPLOYMENTS: [OnceLock<Deployment>; 8] = [const { OnceLock::new() }; 8];
         static TESTS: AtomicU32 = AtomicU32::new(0);
         let mut front = None;
         let builder = match backend {
@@ -115,6 +116,16 @@ impl World {
             return None;
         }
         Some(holders.unwrap())
+    }
+
+    /// A quorum refuses a semaphore of several permits, so there this asserts that, and is false.
+    fn has_semaphores(&self) -> bool {
+        let is_quorum = self.backend == Backend::Real(Topology::Quorum);
+        if is_quorum {
+            let permit = self.client.semaphore("refused", 2).acquire();
+            fails(permit, Unsupported, "too many had a majority");
+        }
+        !is_quorum
     }
 
     /// Which of the mutexes `a` to `d` are held.

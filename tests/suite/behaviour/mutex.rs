@@ -148,7 +148,9 @@ behaviours! {
     fn list_finds_every_primitive_under_a_literal_prefix(world) {
         let client = &world.client;
         let _held = (client.mutex("j*1").lock()?, client.rw_lock("j*2").read()?, client.mutex("jx").lock()?);
-        let _permits = [client.semaphore("j*3", 2).acquire()?, client.semaphore("j*3", 2).acquire()?];
+        let (permits, book) = (client.semaphore("j*3", 2), client.rw_lock("j*3"));
+        let _permits = world.has_semaphores().then(|| [permits.acquire().unwrap(), permits.acquire().unwrap()]);
+        let _readers = _permits.is_none().then(|| [book.read().unwrap(), world.another().rw_lock("j*3").read().unwrap()]);
         let Some(holders) = world.list("j*") else {
             return Ok(());
         };
@@ -205,13 +207,14 @@ behaviours! {
             Ok(match primitive {
                 0 => Box::new(client.mutex("a").try_lock_for(PATIENCE)?),
                 1 => Box::new(client.rw_lock("a").try_read()?),
-                2 => Box::new(client.semaphore("a", 2).try_acquire()?),
+                2 => Box::new(client.semaphore("a", 1).try_acquire()?),
                 _ => Box::new(client.semaphore("a", 3).try_acquire()?),
             })
         };
-        for first in 0..4 {
+        let kinds = 3 + u8::from(world.has_semaphores());
+        for first in 0..kinds {
             let _held = take(&world.client, first)?;
-            for second in (0..4).filter(|second| *second != first) {
+            for second in (0..kinds).filter(|second| *second != first) {
                 elsewhere(|| fails(take(&other, second), Invalid, "in use as a"));
                 fails(take(&world.client, second), Invalid, "in use as a");
             }

@@ -4,6 +4,9 @@ use crate::support::*;
 
 behaviours! {
     fn permits_are_capped_renewed_and_movable(world) {
+        if !world.has_semaphores() {
+            return Ok(());
+        }
         let (ours, theirs) = (world.client.semaphore("a", 3).lease(SHORT), world.another().semaphore("a", 3));
         let (one, two) = (elsewhere(|| ours.acquire())?, theirs.many(2).try_acquire()?);
         outlasts(&one.watch(), SHORT * 3 / 2);
@@ -17,6 +20,9 @@ behaviours! {
     }
 
     fn contenders_never_exceed_the_count(world) {
+        if !world.has_semaphores() {
+            return Ok(());
+        }
         let inside = AtomicU32::new(0);
         in_parallel(6, |index| {
             let count = index as u32 % 3 + 1;
@@ -31,6 +37,9 @@ behaviours! {
     }
 
     fn small_requests_do_not_pass_a_large_one(world) {
+        if !world.has_semaphores() {
+            return Ok(());
+        }
         let (small, large) = (world.client.semaphore("a", 3), world.another().semaphore("a", 3).many(3));
         let one = small.acquire()?;
         let large = task(move || large.acquire());
@@ -41,6 +50,9 @@ behaviours! {
     }
 
     fn a_cancelled_request_stops_holding_others_back(world) {
+        if !world.has_semaphores() {
+            return Ok(());
+        }
         let (small, cancel) = (world.client.semaphore("a", 2), Cancel::new());
         let (_one, large) = (small.acquire()?, small.many(2).cancel_on(&cancel));
         let large = task(move || large.acquire());
@@ -51,6 +63,9 @@ behaviours! {
     }
 
     fn impossible_counts_are_errors(world) {
+        if !world.has_semaphores() {
+            return Ok(());
+        }
         let semaphore = world.client.semaphore("a", 3);
         fails(semaphore.many(0).acquire(), Invalid, "0 permits");
         fails(semaphore.many(4).acquire(), Invalid, "the 3 that exist");

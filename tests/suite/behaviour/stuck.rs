@@ -71,16 +71,17 @@ behaviours! {
             return Ok(());
         }
         let (ours, theirs) = (&world.client, world.another());
-        let held = (ours.mutex("a").lock()?, ours.rw_lock("b").read()?, ours.semaphore("c", 3).many(3).acquire()?);
+        let (count, total) = if world.has_semaphores() { (2, 3) } else { (1, 1) };
+        let held = (ours.mutex("a").lock()?, ours.rw_lock("b").read()?, ours.semaphore("c", total).many(total).acquire()?);
         let lock = theirs.mutex("a");
         let line = ["first \"1\"\n", "second", "third"].map(|label| waiter(&lock.clone().label(label)).blocked());
-        let (prices, permits) = (theirs.rw_lock("b"), theirs.semaphore("c", 3).many(2));
+        let (prices, permits) = (theirs.rw_lock("b"), theirs.semaphore("c", total).many(count));
         let shared = [task(move || prices.write().map(drop)), task(move || permits.acquire().map(drop))];
         let all = || {
-            let lists = [ours.mutex("a").waiters(), ours.rw_lock("b").waiters(), ours.semaphore("c", 3).waiters()];
+            let lists = [ours.mutex("a").waiters(), ours.rw_lock("b").waiters(), ours.semaphore("c", total).waiters()];
             Vec::from_iter(lists.into_iter().flat_map(Result::unwrap))
         };
-        let expected = [(Mode::Mutex, 2), (Mode::Write, 0), (Mode::Permits { count: 2, total: 3 }, 0)];
+        let expected = [(Mode::Mutex, 2), (Mode::Write, 0), (Mode::Permits { count, total }, 0)];
         eventually("the waiters to be listed", || all().iter().map(|it| (it.mode(), it.behind())).eq(expected));
         let first = lock.waiters()?.remove(0);
         assert_eq!((first.name(), first.label(), first.pid()), ("a", Some("first \"1\"\n"), std::process::id()));

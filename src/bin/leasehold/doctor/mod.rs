@@ -20,10 +20,21 @@ pub fn examine(builder: ClientBuilder, json: bool) -> Result<u8, Failure> {
     let risk = diagnostics::unverified(&pair.holder);
     let mut findings = Vec::from_iter(risk.map(|risk| Verdict::Warn.of("tls", risk)));
     let primaries = diagnostics::primaries(&pair.holder)?;
-    for primary in &primaries {
-        let found = examine_primary(&pair, primary).into_iter();
-        findings.extend(found.map(|finding| finding.on(&primary.address)));
+    let votes = diagnostics::votes(&pair.holder);
+    for (index, primary) in primaries.iter().enumerate() {
+        let mut found = examine_primary(primary, votes.is_some());
+        match &votes {
+            _ if primary.info.is_err() => {}
+            Some(votes) => found.push(match &votes[index] {
+                Ok(()) => Verdict::Ok.of("vote", "it has one"),
+                Err(error) => Verdict::Fail.of_error("vote", error),
+            }),
+            None => found.extend(try_locks(&pair, primary)),
+        }
+        findings.extend(found.into_iter().map(|it| it.on(&primary.address)));
     }
+    // A quorum's locks are on no one member.
+    findings.extend(votes.iter().flat_map(|_| try_locks(&pair, &primaries[0])));
     if primaries.iter().any(|primary| primary.info.is_ok()) {
         findings.extend([pair.replay(), pair.list()]);
         findings.extend(abilities([&pair.holder, &pair.waiter], &primaries));
@@ -37,16 +48,21 @@ pub fn examine(builder: ClientBuilder, json: bool) -> Result<u8, Failure> {
     Ok(failed.into())
 }
 
-fn examine_primary(pair: &Pair, primary: &Primary) -> Vec<Finding> {
+fn examine_primary(primary: &Primary, is_member: bool) -> Vec<Finding> {
     let info = match &primary.info {
         Ok(info) => info,
         Err(error) => return vec![Verdict::Fail.of("reachability", error.to_string())],
     };
     let mut findings = vec![Verdict::Ok.of("reachability", "it answers")];
     findings.extend(settings::judge(info.as_ref().ok()));
-    findings.extend(pair.admission_on(primary));
-    findings.extend(pair.hand_over_on(primary));
+    // A member of a quorum needs no disk or replica, and the check of its vote covers eviction.
     findings
+        .retain(|it| !(is_member && ["persistence", "replicas", "eviction"].contains(&it.check)));
+    findings
+}
+
+fn try_locks(pair: &Pair, primary: &Primary) -> impl Iterator<Item = Finding> {
+    (pair.admission_on(primary).into_iter()).chain(pair.hand_over_on(primary))
 }
 
 /// What the clients have learnt of the optional commands. SCAN has a trial of its own.

@@ -18,7 +18,7 @@ redis.call('PEXPIRE', private, LINE_TTL)
 if held and not is_mine(held, ARGV[1]) then
   -- Only a hold from before ours can be one that a stale snapshot brought back.
   local since = string.match(held, 'leasehold/1 .* since=(%d+)')
-  if not since or tonumber(since) >= tonumber(token) then
+  if began == '' or not since or tonumber(since) >= tonumber(token) then
     return 0
   end
   remove(true)

@@ -19,10 +19,10 @@ if is_buried(private) or has_granted(counter) then
 end
 
 -- A stale permit cannot be told from a live one. All of them stay, which only keeps new holders out.
-if not total and not has_room(kind, member) then
+if (began == '' or not total) and not has_room(kind, member) then
   -- Only holds from before ours can be ones that a stale snapshot brought back.
   local latest = redis.call('ZRANGE', lock, 0, 0, 'WITHSCORES')[2]
-  if math.floor(-latest) > since then
+  if began == '' or math.floor(-latest) > since then
     return 0
   end
   redis.call('DEL', lock)

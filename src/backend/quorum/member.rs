@@ -1,0 +1,185 @@
+//! One server of a quorum: whether it has a vote, and whether it is worth waiting for.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+
+use crate::backend::redis::{RedisStore, Roll, Standing};
+use crate::rt::Runtime;
+use crate::{Error, Result};
+
+/// A member's speed is the best of this many round trips, which leaves out the client's own pauses.
+const SAMPLES: usize = 8;
+
+pub(super) struct Member {
+    pub(super) index: usize,
+    /// Its number in the executor's lanes.
+    pub(super) id: u64,
+    pub(super) address: String,
+    pub(super) store: Arc<RedisStore>,
+    /// Its latest answer to a roll call, or why it refused one.
+    roll: Mutex<Option<Result<Roll>>>,
+    pulse: Mutex<Pulse>,
+}
+
+#[derive(Default)]
+struct Pulse {
+    round_trips: VecDeque<Duration>,
+    unanswered: usize,
+    /// Since when it has owed an answer and given none.
+    quiet_since: Option<Instant>,
+    has_failed: bool,
+}
+
+impl Member {
+    /// Runs one round trip, and notes how it went.
+    pub(super) fn timed<T>(&self, request: impl FnOnce(&RedisStore) -> Result<T>) -> Result<T> {
+        let (began, mut pulse) = (Instant::now(), self.pulse.lock());
+        pulse.unanswered += 1;
+        pulse.quiet_since.get_or_insert(began);
+        drop(pulse);
+        let result = request(&self.store);
+        let mut pulse = self.pulse.lock();
+        pulse.unanswered -= 1;
+        pulse.quiet_since = (pulse.unanswered > 0).then(Instant::now);
+        pulse.has_failed = result.as_ref().is_err_and(is_outage);
+        if result.is_ok() {
+            pulse.round_trips.truncate(SAMPLES - 1);
+            pulse.round_trips.push_front(began.elapsed());
+        }
+        result
+    }
+
+    /// Notes the failure of a request that was not [`timed`](Self::timed).
+    pub(super) fn note_failure(&self, error: &Error) {
+        self.pulse.lock().has_failed |= is_outage(error);
+    }
+
+    /// `None` if its last request failed, or it has been quiet for longer than `patience`.
+    fn speed(&self, patience: Duration) -> Option<Duration> {
+        let pulse = self.pulse.lock();
+        let is_quiet = pulse.quiet_since.is_some_and(|it| it.elapsed() > patience);
+        let best = pulse.round_trips.iter().min().copied();
+        (!pulse.has_failed && !is_quiet).then(|| best.unwrap_or_default())
+    }
+
+    /// Keeps an answer to a roll call. A failure to answer changes nothing.
+    pub(super) fn note_roll(&self, answer: &Result<Roll>) {
+        let mut roll = self.roll.lock();
+        match (&*roll, answer) {
+            (Some(Ok(last)), Ok(new)) if last.sent > new.sent => {}
+            (_, Err(error)) if error.is_unavailable() => {}
+            _ => *roll = Some(answer.clone()),
+        }
+    }
+
+    pub(super) fn last_roll(&self) -> Option<Result<Roll>> {
+        self.roll.lock().clone()
+    }
+
+    /// Fails unless it has a vote, and otherwise gives the number that its tokens must exceed. No connection
+    /// outlives its server, so if this passes after a reply, it held for that reply.
+    pub(super) fn ensure_vote(&self) -> Result<u64> {
+        let without = |why: &str| {
+            Error::unavailable(format!("{} has no vote, as {why}", self.address)).in_doubt(false)
+        };
+        match &*self.roll.lock() {
+            None => Err(without("it has not answered yet")),
+            Some(Err(error)) => Err(error.clone().in_doubt(false)),
+            Some(Ok(roll)) => match roll.standing {
+                _ if self.store.has_changed_after(roll.sent) => {
+                    Err(without("it has just restarted"))
+                }
+                Standing::Voting => Ok(roll.floor),
+                Standing::Learning(end) if !end.left().is_zero() => {
+                    let why = "it may have lost locks that are still in use";
+                    let why = format!("{why}, for up to {:.1} s", end.left().as_secs_f32());
+                    Err(without(&why).held_back_until(Instant::now() + end.left()))
+                }
+                _ => Err(without("it has yet to catch up with the other members")),
+            },
+        }
+    }
+}
+
+fn is_outage(error: &Error) -> bool {
+    error.is_unavailable() && error.held_back().is_none()
+}
+
+/// All members, in the order of their addresses, which is the same for every client.
+pub(super) struct Members {
+    pub(super) all: Vec<Arc<Member>>,
+    pub(super) runtime: Arc<Runtime>,
+    /// The client's `request_timeout`.
+    pub(super) timeout: Duration,
+}
+
+impl Members {
+    pub(super) fn new(
+        stores: Vec<Arc<RedisStore>>,
+        runtime: &Arc<Runtime>,
+        timeout: Duration,
+    ) -> Self {
+        let member = |(index, store): (usize, Arc<RedisStore>)| {
+            let server = store.servers().member();
+            Arc::new(Member {
+                index,
+                id: server.id,
+                address: server.address.to_string(),
+                roll: Mutex::default(),
+                pulse: Mutex::default(),
+                store: Arc::clone(&store),
+            })
+        };
+        Self {
+            all: stores.into_iter().enumerate().map(member).collect(),
+            runtime: Arc::clone(runtime),
+            timeout,
+        }
+    }
+
+    pub(super) fn majority(&self) -> usize {
+        self.all.len() / 2 + 1
+    }
+
+    /// Any set of this many members has one of every majority.
+    pub(super) fn blocking(&self) -> usize {
+        self.all.len() - self.majority() + 1
+    }
+
+    /// How long a member that seemed well is waited for once a majority has answered: 50 ms by default.
+    pub(super) fn patience(&self) -> Duration {
+        self.timeout / 40
+    }
+
+    /// Whether it answers at all, however slowly.
+    pub(super) fn answers(&self, member: &Member) -> bool {
+        member.speed(self.timeout / 2).is_some()
+    }
+
+    /// Whether it answers about as soon as a majority does. No request waits for any other member,
+    /// unless there is no majority without it.
+    pub(super) fn is_prompt(&self, member: &Member) -> bool {
+        let speed = |it: &Member| it.speed(self.patience());
+        speed(member).is_some_and(|own| {
+            let far_less = own.saturating_sub(self.patience() / 50) * 2 / 3;
+            let faster = (self.all.iter()).filter(|it| speed(it).is_some_and(|it| it < far_less));
+            faster.count() < self.majority()
+        })
+    }
+
+    /// The first member from `start` on that is prompt and has a vote. Clients mostly agree on it, and
+    /// only fairness depends on that.
+    pub(super) fn first_from(&self, start: usize) -> Option<&Arc<Member>> {
+        let mut rest = self.all.iter().skip(start);
+        rest.find(|it| it.ensure_vote().is_ok() && self.is_prompt(it))
+    }
+
+    /// The member that keeps what needs no majority, such as the lists of waiters.
+    pub(super) fn first(&self) -> &Arc<Member> {
+        let prompt = || self.all.iter().find(|it| self.is_prompt(it));
+        self.first_from(0).or_else(prompt).unwrap_or(&self.all[0])
+    }
+}
