@@ -50,6 +50,10 @@ impl Witness {
             }
             None => (keeping_up, patience.min(PROMPTLY)),
         };
+        // A replica that is not asked may as well be missing.
+        if let Some(life) = life.as_ref().filter(|_| replicas < keeping_up) {
+            life.replicas(|it| it.note_timeout(0, Moment::now()));
+        }
         Some(Self {
             floor: life.as_ref().map_or(0, |life| life.floor()),
             wait: (replicas > 0).then_some(Wait { replicas, patience }),
@@ -63,7 +67,10 @@ impl Witness {
     pub(super) fn count(&mut self, server: &Connections, reply: Value) -> Result<()> {
         let (required, abilities) = (server.pooling.replica_acks, &server.peer.abilities);
         let count = match server.accept(reply) {
-            Ok(Value::Int(count)) => count.clamp(0, u32::MAX.into()) as u32,
+            Ok(Value::Int(count)) => {
+                abilities.worked(Ability::Wait, Moment::now());
+                count.clamp(0, u32::MAX.into()) as u32
+            }
             Ok(other) if required.is_some() => return Err(failure::unexpected(&other)),
             Err(error) if error.is_unavailable() && failure::unexplained(&error).is_none() => {
                 return Err(error);
@@ -78,10 +85,9 @@ impl Witness {
                     Ability::Wait,
                     refusal.map_or_else(|it| it, |it| failure::unexpected(&it)),
                 );
-                return Ok(());
+                0
             }
         };
-        abilities.worked(Ability::Wait, Moment::now());
         self.is_vouched_for = self.wait.is_some_and(|wait| count >= wait.replicas);
         if let Some(life) = self.life.as_ref().filter(|_| !self.is_vouched_for) {
             life.replicas(|it| it.note_timeout(count, Moment::now()));

@@ -114,6 +114,25 @@ fn the_small_side_of_a_partition_grants_nothing() -> Result<()> {
 }
 
 #[test]
+fn a_client_that_sends_no_wait_stops_on_the_small_side_of_a_partition() -> Result<()> {
+    let sentinel = Sentinel::start();
+    sentinel
+        .primary()
+        .query::<()>(&["ACL", "SETUSER", "default", "-wait"]);
+    let builder = Client::builder(sentinel.url());
+    let locks = [
+        builder.clone().build()?.mutex("a"),
+        builder.replica_acks(0).build()?.mutex("b"),
+    ];
+    sentinel.replicas()[0].freeze();
+    sentinel.sentinels()[..2].iter().for_each(Server::freeze);
+    for lock in locks {
+        fails(lock.try_lock(), Unavailable, "no majority confirms");
+    }
+    Ok(())
+}
+
+#[test]
 fn a_manual_failover_lets_no_second_holder_in() {
     let sentinel = Sentinel::start();
     let (old, inside) = (
