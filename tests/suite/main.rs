@@ -34,6 +34,7 @@ mod ownership;
 mod peers;
 mod processes;
 mod properties;
+mod quorum;
 mod renewal;
 mod reporting;
 mod restrictions;

@@ -57,11 +57,13 @@ impl Member {
         self.pulse.lock().has_failed |= is_outage(error);
     }
 
-    /// `None` if its last request failed, or it has been quiet for longer than `patience`.
+    /// `None` if its last request failed, or it has been quiet for longer than `patience`. Zero until it has
+    /// been timed often enough.
     fn speed(&self, patience: Duration) -> Option<Duration> {
         let pulse = self.pulse.lock();
         let is_quiet = pulse.quiet_since.is_some_and(|it| it.elapsed() > patience);
         let best = pulse.round_trips.iter().min().copied();
+        let best = best.filter(|_| pulse.round_trips.len() == SAMPLES);
         (!pulse.has_failed && !is_quiet).then(|| best.unwrap_or_default())
     }
 
@@ -165,7 +167,8 @@ impl Members {
         let speed = |it: &Member| it.speed(self.patience());
         speed(member).is_some_and(|own| {
             let far_less = own.saturating_sub(self.patience() / 50) * 2 / 3;
-            let faster = (self.all.iter()).filter(|it| speed(it).is_some_and(|it| it < far_less));
+            let faster = (self.all.iter())
+                .filter(|it| speed(it).is_some_and(|it| !it.is_zero() && it < far_less));
             faster.count() < self.majority()
         })
     }
@@ -179,7 +182,7 @@ impl Members {
 
     /// The member that keeps what needs no majority, such as the lists of waiters.
     pub(super) fn first(&self) -> &Arc<Member> {
-        let prompt = || self.all.iter().find(|it| self.is_prompt(it));
-        self.first_from(0).or_else(prompt).unwrap_or(&self.all[0])
+        let first = self.all.iter().find(|it| self.answers(it));
+        first.unwrap_or(&self.all[0])
     }
 }

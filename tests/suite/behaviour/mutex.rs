@@ -150,7 +150,9 @@ behaviours! {
         let _held = (client.mutex("j*1").lock()?, client.rw_lock("j*2").read()?, client.mutex("jx").lock()?);
         let (permits, book) = (client.semaphore("j*3", 2), client.rw_lock("j*3"));
         let _permits = world.has_semaphores().then(|| [permits.acquire().unwrap(), permits.acquire().unwrap()]);
-        let _readers = _permits.is_none().then(|| [book.read().unwrap(), world.another().rw_lock("j*3").read().unwrap()]);
+        if _permits.is_none() {
+            in_parallel(2, |_| book.read().and_then(Guard::leave_to_expire).unwrap());
+        }
         let Some(holders) = world.list("j*") else {
             return Ok(());
         };

@@ -86,6 +86,26 @@ fn it_looks_at_every_primary() {
 }
 
 #[test]
+fn it_shows_each_member_of_a_quorum_and_the_other_commands_work_there() {
+    let quorum = Deployment::start(Topology::Quorum);
+    let (url, members) = (quorum.url(), quorum.servers());
+    let report = call(&url, &["doctor"]).is(0, "mutex: handed over").out;
+    assert_eq!(report.matches("vote: it has one").count(), 3, "{report}");
+    assert!(!report.contains("warn"), "{report}");
+
+    members[0].restart();
+    let report = call(&url, &["doctor"]).is(1, "a result was replayed").out;
+    let port = members[0].port();
+    assert!(report.contains(&format!("{port} has no vote")), "{report}");
+    assert_eq!(report.matches("FAIL").count(), 1, "{report}");
+
+    let _held = rival(&Client::connect(&url).unwrap().mutex("a"));
+    call(&url, &["list"]).is(0, "rival");
+    call(&url, &["unlock", "--force", "a"]).is(0, "");
+    call(&url, &["run", "a", "--", "echo", "ran"]).is(0, "ran");
+}
+
+#[test]
 fn it_says_what_is_missing_and_what_it_cannot_know() {
     let envoy = Service::Envoy.start();
     let missing = [

@@ -6,8 +6,7 @@ use super::*;
 
 const STEP: i64 = 120;
 
-/// Shifts the clock of scripts. A step forward also ends the lock `a`, as it would end any lease.
-fn step(server: &Server, seconds: i64) {
+pub fn shift_clock(server: &Server, seconds: i64) {
     let hook = format!(
         "if command == 'TIME' then local time = redis.call('TIME') return {{tostring(time[1] + {seconds}), time[2]}} end"
     );
@@ -26,6 +25,11 @@ fn step(server: &Server, seconds: i64) {
                 .into();
         }
     }));
+}
+
+/// A step forward also ends the lock `a`, as it would end any lease.
+fn step(server: &Server, seconds: i64) {
+    shift_clock(server, seconds);
     if seconds > 0 {
         server.query::<()>(&["DEL", "a"]);
     }

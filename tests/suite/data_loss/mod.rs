@@ -10,6 +10,8 @@ use leasehold::{Format, Lease};
 
 use crate::support::*;
 
+pub use clocks::shift_clock;
+
 /// Long enough for a busy machine to reclaim within, and short enough to wait out.
 const LEASE: Duration = Duration::from_secs(6);
 

@@ -38,6 +38,17 @@ fn client_certificates_work_on_every_topology() -> Result<()> {
 }
 
 #[test]
+fn a_quorum_locks_over_tls() -> Result<()> {
+    let setup = Setup::with_tls(&fixture::Tls::generate());
+    let quorum = Deployment::launch(Topology::Quorum, &setup);
+    assert!(quorum.url().starts_with("rediss-quorum://"));
+    let builder = super::builder(&quorum).request_timeout(PATIENCE);
+    let guard = builder.clone().build()?.mutex("a").lock()?;
+    let waiter = waiter(&builder.build()?.mutex("a")).blocked();
+    guard.unlock().and(waiter.join()).map(drop)
+}
+
+#[test]
 fn an_unknown_authority_or_a_wrong_host_is_refused() -> Result<()> {
     let certificates = fixture::Tls::for_wrong_host();
     let server = Server::start_tls(&certificates);

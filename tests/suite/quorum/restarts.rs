@@ -1,0 +1,159 @@
+//! Members that lose their data, and members whose clocks differ.
+
+use super::*;
+use crate::data_loss::shift_clock;
+
+const HOUR: i64 = 3600;
+
+/// Its own requests make an emptied member wait as little as they can.
+fn brief(quorum: &Quorum) -> Client {
+    quorum.builder().request_timeout(SHORT).build().unwrap()
+}
+
+#[test]
+fn a_holder_keeps_its_lock_while_every_member_in_turn_restarts_empty() -> Result<()> {
+    let quorum = Quorum::of(3);
+    let (client, lease) = (quorum.client(), SHORT * 2);
+    let held = (
+        client.mutex("a").lease(lease).lock()?,
+        client.rw_lock("b").lease(lease).read()?,
+    );
+    let other = brief(&quorum).mutex("a").lease(SHORT);
+    for member in quorum.members() {
+        member.restart();
+        eventually("the locks to be back", || {
+            exists(member, "a") && exists(member, "b")
+        });
+        await_standing(member, |_| true);
+        assert!(matches!(
+            elsewhere(|| kind(other.try_lock())),
+            Busy | Unavailable
+        ));
+    }
+    eventually("the pause to be explained", || {
+        let error = elsewhere(|| error(other.try_lock()));
+        error.kind() == Unavailable && error.message().contains("new locks are held back for")
+    });
+    let (waiter, token) = (waiter(&other), held.0.fencing_token());
+    outlasts(&held.0.watch(), lease);
+    held.0.unlock().and(held.1.unlock())?;
+    assert!(waiter.join()? > token);
+    Ok(())
+}
+
+#[test]
+fn no_rival_enters_while_a_holder_is_cut_off_though_nobody_knew_the_members() -> Result<()> {
+    let quorum = Quorum::of(3);
+    let (holder, proxies) = quorum.client_apart();
+    let guard = holder.mutex("a").lease(SHORT * 3).lock()?;
+    proxies.iter().for_each(cut_off);
+    for member in &quorum.members()[..2] {
+        member.restart();
+        let _passer_by = quorum.client();
+        await_standing(member, |_| true);
+    }
+    let (watch, lock) = (guard.watch(), brief(&quorum).mutex("a").lease(SHORT));
+    assert!(!task(move || lock.lock().map(|_guard| watch.is_held())).join()?);
+    Ok(())
+}
+
+#[test]
+fn an_emptied_member_has_no_vote_while_the_one_that_knows_of_the_lock_is_away() -> Result<()> {
+    let quorum = Quorum::of(3);
+    let (holder, proxies) = quorum.client_apart();
+    cut_off(&proxies[2]);
+    let guard = holder.mutex("a").lease(PATIENCE * 2).lock()?;
+    proxies.iter().for_each(cut_off);
+    quorum.members()[0].restart();
+    quorum.members()[1].kill();
+    let lock = quorum.builder().lazy().build()?.mutex("a").lease(SHORT);
+    elsewhere(|| fails(lock.try_lock_for(SHORT), Unavailable, "has no vote"));
+    assert!(guard.is_held());
+    Ok(())
+}
+
+/// The tokens of a hold and of its turns, through a new client that cannot reach one member.
+fn tokens_without(quorum: &Quorum, absent: usize) -> Vec<u64> {
+    cut_off(quorum.members()[absent].proxy());
+    let lock = quorum
+        .builder()
+        .turn(secs(1))
+        .build()
+        .unwrap()
+        .mutex("a")
+        .lease(SHORT);
+    let guard = lock.lock().unwrap();
+    let (next, first) = (waiter(&lock).blocked(), guard.fencing_token());
+    drop(guard);
+    let tokens = vec![first, next.join().unwrap()];
+    quorum.members()[absent].proxy().heal();
+    tokens
+}
+
+#[test]
+fn tokens_rise_while_the_majority_changes_among_clocks_that_are_hours_apart() {
+    let quorum = Quorum::of(3);
+    shift_clock(&quorum.members()[0], 5 * HOUR);
+    shift_clock(&quorum.members()[2], -3 * HOUR);
+    let tokens = [2, 0, 1, 0, 2, 0].map(|absent| tokens_without(&quorum, absent));
+    assert!(tokens.concat().is_sorted_by(|a, b| a < b), "{tokens:?}");
+}
+
+#[test]
+#[ignore = "slow: run scripts/test --all"]
+fn an_emptied_member_learns_how_great_tokens_were_before_it_votes() {
+    let quorum = Quorum::of(3);
+    let [ahead, emptied] = [0, 1].map(|it| &quorum.members()[it]);
+    shift_clock(ahead, 5 * HOUR);
+    let before = tokens_without(&quorum, 2);
+    // A counter expires once its own server's clock has passed it.
+    for counter in ahead.keys().iter().filter(|it| it.ends_with(":token")) {
+        ahead.query::<()>(&["DEL", counter]);
+    }
+    emptied.restart();
+    let helper = quorum.client();
+    await_vote(emptied);
+    drop(helper);
+    assert!(tokens_without(&quorum, 0)[0] > before[1]);
+}
+
+#[test]
+#[ignore = "slow: run scripts/test --all"]
+fn records_outlive_a_restart_of_every_member_and_of_every_client() -> Result<()> {
+    let (quorum, day) = (Quorum::of(3), secs(24 * 3600));
+    let large = vec![7; 200_000];
+    let run = |key: &str, result: &[u8]| {
+        let once = brief(&quorum).once(key, day).lease(SHORT);
+        once.run(|_| Result::Ok(result.to_vec())).map(|it| it.value)
+    };
+    run("small:{a}", b"first").and(run("large", &large))?;
+    brief(&quorum).schedule("job").pause()?;
+    for member in quorum.members() {
+        member.restart();
+        let _helper = quorum.client();
+        await_vote(member);
+    }
+    assert_eq!(run("small:{a}", b"second")?, b"first");
+    assert_eq!(run("large", b"second")?, large);
+    assert!(quorum.client().schedule("job").paused()?.is_some());
+    Ok(())
+}
+
+#[test]
+fn a_member_that_missed_a_forget_or_a_resume_does_not_undo_it() -> Result<()> {
+    let quorum = Quorum::of(3);
+    let (client, [first, second]) = (
+        quorum.client(),
+        [0, 1].map(|it| quorum.members()[it].proxy()),
+    );
+    let run = |client: &Client, result| client.once("job", PATIENCE).run(|_| Result::Ok(result));
+    run(&client, "first").and(client.schedule("nightly").pause())?;
+    cut_off(first);
+    assert!(client.once("job", PATIENCE).forget()? && client.schedule("nightly").resume()?);
+    first.heal();
+    cut_off(second);
+    let client = quorum.client();
+    assert_eq!(run(&client, "second")?.value, b"second");
+    assert!(client.schedule("nightly").paused()?.is_none());
+    Ok(())
+}
