@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/go-redsync/redsync/v4"
+	redsyncredis "github.com/go-redsync/redsync/v4/redis"
 	"github.com/go-redsync/redsync/v4/redis/goredis/v9"
 	"github.com/redis/go-redis/v9"
 	"github.com/redis/rueidis"
@@ -55,7 +56,12 @@ func connect(o order) library {
 			}
 		}
 	}
-	locks := redsync.New(goredis.NewPool(redis.NewClient(&redis.Options{Addr: address, PoolSize: 64})))
+	var pools []redsyncredis.Pool
+	for _, port := range strings.Split(o.port, ",") {
+		client := redis.NewClient(&redis.Options{Addr: "127.0.0.1:" + port, PoolSize: 64})
+		pools = append(pools, goredis.NewPool(client))
+	}
+	locks := redsync.New(pools...)
 	options := []redsync.Option{redsync.WithTries(math.MaxInt)}
 	if o.library == "redsync-1ms" {
 		options = append(options, redsync.WithRetryDelay(time.Millisecond))

@@ -18,7 +18,8 @@ pub fn now() -> u64 {
 #[derive(Clone)]
 pub struct Order {
     pub library: String,
-    pub port: u16,
+    /// One port, or those of a quorum with commas between them.
+    pub ports: String,
     /// Thread `n` uses this prefix followed by `n % names`.
     pub prefix: String,
     pub threads: usize,
@@ -54,7 +55,7 @@ impl Order {
         let words = &mut line.split(' ');
         Self {
             library: next(words),
-            port: next(words),
+            ports: next(words),
             prefix: next(words),
             threads: next(words),
             names: next(words),
@@ -68,7 +69,7 @@ impl Order {
 
 impl fmt::Display for Order {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} {} {} ", self.library, self.port, self.prefix)?;
+        write!(f, "{} {} {} ", self.library, self.ports, self.prefix)?;
         write!(f, "{} {} {} ", self.threads, self.names, self.hold)?;
         write!(f, "{} {} {}", self.pause, self.start, self.end)
     }

@@ -95,10 +95,14 @@ impl Quorum {
         let (members, sent, deadline) = (&*self.members, Moment::now(), request.deadline);
         self.prepare(request, sent + request.ttl)?;
         let (majority, ttl) = (members.majority(), request.ttl);
+        let yields = request.yields && queued.is_none();
         let ask = |ballot: &mut Ballot<'_>, member: &Arc<Member>| match member.ensure_vote() {
             Err(error) => ballot.set(member, Err(error)),
             Ok(_) => presence.ask(ballot, member, move |presence, member| {
-                let request = Acquire::new(&presence.claim, ttl, deadline);
+                let request = Acquire {
+                    yields,
+                    ..Acquire::new(&presence.claim, ttl, deadline)
+                };
                 match member.timed(|store| store.acquire(&request))? {
                     Acquired::Granted(it) => vote(presence, member, &it, (sent, ttl)).map(Some),
                     _ => Ok(None),

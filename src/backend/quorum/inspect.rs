@@ -1,13 +1,14 @@
 //! Reading who holds a lock, and removing it by force. A holder counts if a majority may have its key.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::member::Member;
 use super::poll::Poll;
 use super::store::Quorum;
-use crate::backend::Backend;
 use crate::backend::redis::RedisStore;
+use crate::backend::{Backend, Release};
 use crate::rt::executor::Lane;
 use crate::wire::Claim;
 use crate::{Holder, Mode, Result};
@@ -38,13 +39,33 @@ impl Quorum {
 
     pub(super) fn list_all(&self, prefix: &str, timeout: Duration) -> Result<Vec<Holder>> {
         let (prefix, deadline) = (prefix.to_owned(), Instant::now() + LONGEST_LISTING);
-        let list = move |member: &Member| member.store.list(&prefix, timeout);
-        merge(Poll::of_all((&self.members, Lane::Ask), deadline, list))
+        let is_wanted = Arc::new(());
+        let wanted = Arc::downgrade(&is_wanted);
+        let list = move |member: &Member| match wanted.strong_count() {
+            0 => Ok(Vec::new()),
+            _ => member.store.list(&prefix, timeout),
+        };
+        merge(Poll::of_all((&self.members, Lane::Listing), deadline, list))
     }
 
+    /// It also buries the holders' claims, so that none writes its key back to a member that lacked it.
     pub(super) fn force(&self, claim: &Claim, deadline: Instant) -> Result<bool> {
+        let holders = self.holders(claim, deadline)?;
+        let ids = Vec::from_iter(holders.iter().filter_map(|it| Some(it.stamp.as_ref()?.id)));
         let claim = claim.clone();
-        let mut poll = self.ask_all(deadline, move |store| store.force_unlock(&claim, deadline));
+        let mut poll = self.ask_all(deadline, move |store| {
+            let was_held = store.force_unlock(&claim, deadline)?;
+            for id in ids.iter().copied() {
+                store.release(&Release::abandoning(
+                    &Claim {
+                        id,
+                        ..claim.clone()
+                    },
+                    deadline,
+                ))?;
+            }
+            Ok(was_held)
+        });
         poll.finish()?;
         Ok(poll.count(|it| *it) + poll.unheard() >= self.members.majority())
     }
@@ -60,7 +81,7 @@ impl Quorum {
         let mut poll = self.ask_all(deadline, move |store| store.holders(&its_own, deadline));
         let is_obstacle = |it: &&Holder| (claim.mode, it.mode) != (Mode::Read, Mode::Read);
         let is_free = |holders: &Vec<Holder>| !holders.iter().any(|it| is_obstacle(&it));
-        let is_stale = |(it, holders): (&std::sync::Arc<Member>, &Vec<Holder>)| {
+        let is_stale = |(it, holders): (&Arc<Member>, &Vec<Holder>)| {
             let mut obstacles = holders.iter().filter(is_obstacle);
             it.index == member.index
                 && !is_free(holders)

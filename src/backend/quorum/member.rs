@@ -81,27 +81,32 @@ impl Member {
         self.roll.lock().clone()
     }
 
+    pub(super) fn ensure_unchanged_since(&self, moment: Moment) -> Result<()> {
+        match self.store.has_changed_after(moment) {
+            true => Err(self.no_vote("it has just restarted")),
+            false => Ok(()),
+        }
+    }
+
+    fn no_vote(&self, why: &str) -> Error {
+        Error::unavailable(format!("{} has no vote, as {why}", self.address)).in_doubt(false)
+    }
+
     /// Fails unless it has a vote, and otherwise gives the number that its tokens must exceed. No connection
     /// outlives its server, so if this passes after a reply, it held for that reply.
     pub(super) fn ensure_vote(&self) -> Result<u64> {
-        let without = |why: &str| {
-            Error::unavailable(format!("{} has no vote, as {why}", self.address)).in_doubt(false)
-        };
-        match &*self.roll.lock() {
-            None => Err(without("it has not answered yet")),
-            Some(Err(error)) => Err(error.clone().in_doubt(false)),
-            Some(Ok(roll)) => match roll.standing {
-                _ if self.store.has_changed_after(roll.sent) => {
-                    Err(without("it has just restarted"))
-                }
-                Standing::Voting => Ok(roll.floor),
-                Standing::Learning(end) if !end.left().is_zero() => {
-                    let why = "it may have lost locks that are still in use";
-                    let why = format!("{why}, for up to {:.1} s", end.left().as_secs_f32());
-                    Err(without(&why).held_back_until(Instant::now() + end.left()))
-                }
-                _ => Err(without("it has yet to catch up with the other members")),
-            },
+        let roll = self.roll.lock();
+        let roll = (roll.as_ref()).ok_or_else(|| self.no_vote("it has not answered yet"))?;
+        let roll = roll.as_ref().map_err(|it| it.clone().in_doubt(false))?;
+        self.ensure_unchanged_since(roll.sent)?;
+        match roll.standing {
+            Standing::Voting => Ok(roll.floor),
+            Standing::Learning(end) if !end.left().is_zero() => {
+                let left = end.left().as_secs_f32();
+                let why = format!("it may have lost locks that last for another {left:.1} s");
+                Err((self.no_vote(&why)).held_back_until(Instant::now() + end.left()))
+            }
+            _ => Err(self.no_vote("it has yet to catch up with the other members")),
         }
     }
 }

@@ -67,9 +67,9 @@ impl Quorum {
         self.roster.ensure_votes(by)?;
         let (name, majority) = (Arc::clone(lock), self.members.majority());
         let mut poll = Poll::of_all((&self.members, Lane::Member), by, move |member| {
-            member.ensure_vote()?;
+            let (sent, _) = (Moment::now(), member.ensure_vote()?);
             let found = member.timed(|store| store.read_versioned(&name, part, token, by))?;
-            member.ensure_vote().map(|_| found)
+            member.ensure_unchanged_since(sent).map(|()| found)
         });
         poll.finish()?;
         let mut clocks = Vec::from_iter(poll.answers().map(|(_, (_, now))| *now));

@@ -102,7 +102,14 @@ impl Roster {
             }
         };
         self.unless(check, deadline, || {
-            self.review(Duration::ZERO, deadline)?;
+            let (mut poll, majority) = (
+                self.review(Duration::ZERO, deadline)?,
+                self.members.majority(),
+            );
+            poll.wait_for(|it| {
+                let voters = it.count(|roll| matches!(roll.standing, Standing::Voting));
+                voters >= majority || voters + it.pending() < majority
+            });
             self.help(deadline);
             self.catch_up.wait(deadline);
             check()
@@ -185,10 +192,11 @@ impl Roster {
         let reached = poll.finish();
         self.ensure_sound().and(reached)?;
         // A member that is down may be the only one that knows of another list, or of an earlier life.
-        if poll.count(|it| it.knew_list) == 0 {
-            poll.wait_for(|_| false);
+        let is_known = |poll: &Poll<'_, Roll>| poll.count(|it| it.knew_list || is_enrolled(it)) > 0;
+        if !is_known(&poll) {
+            poll.wait_for(is_known);
             self.ensure_sound()?;
-            if poll.unheard() > 0 && poll.count(|it| it.knew_list) == 0 {
+            if poll.unheard() > 0 && !is_known(&poll) {
                 let error = poll.shortfall();
                 let (kind, context) = (
                     error.kind(),
@@ -216,8 +224,7 @@ impl Roster {
     /// The others are asked afresh, as only what they say after a member's loss covers that loss.
     fn enrol(&self, newcomers: Vec<Option<Roll>>, deadline: Instant) {
         let mut poll = self.ask(Duration::ZERO, deadline);
-        let is_informed = |it: &Roll| is_enrolled(it) && it.knew_list;
-        let is_enough = |it: &Poll<'_, Roll>| it.count(is_informed) >= self.members.blocking();
+        let is_enough = |it: &Poll<'_, Roll>| it.count(is_enrolled) >= self.members.blocking();
         poll.wait_for(is_enough);
         poll.linger(|_| false);
         if (!is_enough(&poll) && poll.unheard() > 0) || self.ensure_sound().is_err() {

@@ -70,6 +70,7 @@ pub(crate) struct Roll {
     pub(crate) age: Duration,
     pub(crate) standing: Standing,
     pub(crate) knew_list: bool,
+    /// For how long there may be leases that it knows of, or was told of when it was enrolled.
     pub(crate) in_use_for: Duration,
     /// Its tokens must exceed this.
     pub(crate) floor: u64,
@@ -139,7 +140,7 @@ impl RedisStore {
                 _ => Standing::Stale,
             },
             knew_list: listed.unwrap_or(false),
-            in_use_for: Duration::from_millis(in_use_for),
+            in_use_for: Duration::from_millis(in_use_for.max(wait)),
             sent,
             process,
             age,

@@ -13,6 +13,8 @@ pub(crate) enum Lane {
     Ask(u64),
     /// Requests about locks and records to one member of a quorum.
     Member(u64),
+    /// Listing the locks of one member of a quorum.
+    Listing(u64),
     /// Reading the replies to posted requests.
     Replies(u64),
     /// Reading a tracking connection.
@@ -40,6 +42,7 @@ impl Lane {
     pub(crate) fn width(self) -> usize {
         match self {
             Self::Dial { width, .. } => width,
+            Self::Listing(_) => 4,
             Self::Ask(_) | Self::Member(_) | Self::PutBack => 16,
             #[cfg(feature = "async")]
             Self::Steps(_) => 12,

@@ -5,6 +5,7 @@ mod baton;
 mod local;
 #[path = "../../../src/acquire/queue.rs"]
 mod queue;
+mod quorum;
 mod server;
 
 use std::fmt::Debug;

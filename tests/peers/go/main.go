@@ -1,4 +1,4 @@
-// Peer is a redsync client that obeys orders. Arguments: port, and lease in ms.
+// Peer is a redsync client that obeys orders. Arguments: ports with commas between them, and lease in ms.
 package main
 
 import (
@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/go-redsync/redsync/v4"
+	redsyncredis "github.com/go-redsync/redsync/v4/redis"
 	"github.com/go-redsync/redsync/v4/redis/goredis/v9"
 	"github.com/redis/go-redis/v9"
 )
@@ -30,9 +31,14 @@ func must[T any](value T, err error) T {
 
 func main() {
 	ctx := context.Background()
-	client := redis.NewClient(&redis.Options{Addr: "127.0.0.1:" + os.Args[1]})
+	var client *redis.Client
+	var pools []redsyncredis.Pool
+	for _, port := range strings.Split(os.Args[1], ",") {
+		client = redis.NewClient(&redis.Options{Addr: "127.0.0.1:" + port})
+		pools = append(pools, goredis.NewPool(client))
+	}
 	lease := redsync.WithExpiry(must(time.ParseDuration(os.Args[2] + "ms")))
-	mutex := redsync.New(goredis.NewPool(client)).NewMutex("lock", lease, redsync.WithTries(math.MaxInt))
+	mutex := redsync.New(pools...).NewMutex("lock", lease, redsync.WithTries(math.MaxInt))
 	fmt.Println("ready")
 	for orders := bufio.NewScanner(os.Stdin); orders.Scan(); fmt.Println("done") {
 		switch order, times, _ := strings.Cut(orders.Text(), " "); order {

@@ -123,6 +123,29 @@ fn under_contention(peer: Peer, server: &Arc<Server>, body: impl FnOnce()) {
     }
 }
 
+#[test]
+#[ignore = "needs Go: run scripts/test --all"]
+fn redsync_and_a_quorum_keep_each_other_out() -> Result<()> {
+    let members = fixture::Shards::start();
+    let ports = Vec::from_iter(members.servers().iter().map(|it| it.port().to_string()));
+    let program = Path::new(env!("CARGO_MANIFEST_DIR")).join("target/peers/bin/peer");
+    let peer = Child::spawn(Command::new(program).args([&ports.join(","), "30000"]));
+    peer.expect_line("ready");
+    let lock = Client::connect(members.quorum_url())?.mutex("lock");
+    order(&peer, "lock");
+    assert!(is_busy(&lock));
+    let waiter = waiter(&lock).blocked();
+    order(&peer, "unlock");
+    waiter.join()?;
+
+    let guard = lock.lock()?;
+    peer.send("lock");
+    assert!(peer.lines().recv_timeout(BRIEF).is_err());
+    guard.unlock()?;
+    peer.expect_line("done");
+    Ok(())
+}
+
 macro_rules! suite {
     ($module:ident, $peer:expr, $($topic:ident: [$($test:ident),+]),+) => {
         mod $module {

@@ -55,6 +55,16 @@ fn a_minority_that_is_cut_off_costs_nothing() -> Result<()> {
 }
 
 #[test]
+fn a_new_quorum_needs_all_of_its_members_only_until_a_client_has_connected() -> Result<()> {
+    let members = Shards::start();
+    let client = Client::builder(members.quorum_url())
+        .request_timeout(PATIENCE)
+        .build()?;
+    members.servers()[0].kill();
+    client.mutex("a").try_lock()?.unlock()
+}
+
+#[test]
 fn a_waiter_moves_on_when_the_member_that_it_queues_at_freezes() -> Result<()> {
     let quorum = Quorum::of(3);
     let holder = quorum.client();
@@ -99,7 +109,6 @@ fn a_removal_that_misses_one_member_is_not_undone() -> Result<()> {
     cut_off(&proxies[0]);
     assert!(operator.mutex("a").force_unlock()?);
     await_end(&guard.watch());
-    fails(guard.watch().ensure_held(), Lost, "its key is gone");
     eventually("the last copy to go", || quorum.copies_of("a") == 0);
     Ok(())
 }

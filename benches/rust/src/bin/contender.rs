@@ -22,7 +22,13 @@ enum Library {
 
 impl Library {
     fn connect(order: &Order) -> Self {
-        let url = format!("redis://127.0.0.1:{}", order.port);
+        let hosts = Vec::from_iter(order.ports.split(',').map(|it| format!("127.0.0.1:{it}")));
+        let scheme = if hosts.len() > 1 {
+            "redis-quorum"
+        } else {
+            "redis"
+        };
+        let url = format!("{scheme}://{}", hosts.join(","));
         match order.library.split('-').next().unwrap() {
             "floor" => Self::Floor(redis::Client::open(url).unwrap()),
             "leasehold" => {
@@ -34,7 +40,8 @@ impl Library {
             }
             "rlock" => Self::Rlock(rlock::sync_lock::RLock::new(url).unwrap()),
             "rslock" => {
-                let mut manager = rslock::LockManager::new(vec![url]);
+                let urls = hosts.iter().map(|host| format!("redis://{host}"));
+                let mut manager = rslock::LockManager::new(urls.collect());
                 // It pauses for a random whole number of milliseconds below this, so for 1 on average.
                 let below = if order.library.ends_with("-1ms") {
                     3
@@ -155,7 +162,7 @@ fn main() -> io::Result<()> {
     println!("ready");
     for line in io::stdin().lines() {
         let order = &Order::parse(&line?);
-        let key = (order.library.clone(), order.port, order.threads);
+        let key = (order.library.clone(), order.ports.clone(), order.threads);
         let library = &*libraries
             .entry(key)
             .or_insert_with(|| Library::connect(order));

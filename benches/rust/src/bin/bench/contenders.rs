@@ -56,12 +56,12 @@ pub fn start(library: &str) -> Child {
     child
 }
 
-pub fn order(library: &str, workload: &Workload, port: u16, length: Duration) -> Order {
+pub fn order(library: &str, workload: &Workload, ports: &[u16], length: Duration) -> Order {
     // Time for every process to hear the order and start its threads.
     let start = now() + 100_000_000;
     Order {
         library: library.into(),
-        port,
+        ports: Vec::from_iter(ports.iter().map(u16::to_string)).join(","),
         prefix: format!("{}-", fastrand::u32(..)),
         threads: workload.threads,
         names: workload.names,
@@ -96,7 +96,7 @@ impl Contenders {
                 let mut cycles = 0;
                 while cycles < WARM_UP * if index == 0 { 10 } else { 1 } {
                     running[index]
-                        .send(&order(library, &ALONE, port, Duration::from_secs(1)).to_string());
+                        .send(&order(library, &ALONE, &[port], Duration::from_secs(1)).to_string());
                     let holds = holds(&running[index], Instant::now() + 4 * OVERTIME);
                     cycles += holds.expect("a JVM has stalled in its warm-up").len();
                 }
@@ -109,11 +109,11 @@ impl Contenders {
         &mut self,
         library: &str,
         workload: &Workload,
-        port: u16,
+        ports: &[u16],
         length: Duration,
     ) -> Option<Run> {
         let children = &self.running[language(library)][..workload.processes];
-        let order = order(library, workload, port, length);
+        let order = order(library, workload, ports, length);
         children
             .iter()
             .for_each(|child| child.send(&order.to_string()));

@@ -59,6 +59,10 @@ impl Delay {
         this
     }
 
+    pub fn lengthen(&self, more: Duration) {
+        (self.shared.nanos).fetch_add(more.as_nanos() as u64, Relaxed);
+    }
+
     /// How many writes clients have made. A pipeline is one.
     pub fn requests(&self) -> u64 {
         self.shared.requests.load(Relaxed)
@@ -73,9 +77,16 @@ fn connect(port: u16) -> TcpStream {
 
 fn link(mut client: TcpStream, server: u16, shared: Arc<Shared>) {
     client.set_nodelay(true).unwrap();
-    let server = Arc::new(connect(server));
+    // The client of a server that has been killed is hung up on.
+    let Ok(server) = TcpStream::connect(("127.0.0.1", server)).map(Arc::new) else {
+        return;
+    };
+    server.set_nodelay(true).unwrap();
     let (replies, mut back) = (server.clone(), client.try_clone().unwrap());
-    thread::spawn(move || io::copy(&mut &*replies, &mut back));
+    thread::spawn(move || {
+        let _ = io::copy(&mut &*replies, &mut back);
+        back.shutdown(Shutdown::Both)
+    });
     thread::spawn(move || {
         let (mut buffer, mut length) = ([0; 16384], 1);
         while length > 0 {

@@ -120,8 +120,12 @@ fn takeover_by(server: &Server, tracking: &str, url: &str) {
                 hold: Duration::from_secs(600),
                 ..ALONE
             };
-            let mut order =
-                contenders::order("leasehold-short", &workload, server.port(), workload.hold);
+            let mut order = contenders::order(
+                "leasehold-short",
+                &workload,
+                &[server.port()],
+                workload.hold,
+            );
             order.prefix = "takeover-".into();
             let (holder, mut connection) = (contenders::start("leasehold"), server.connection());
             holder.send(&order.to_string());

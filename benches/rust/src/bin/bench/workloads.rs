@@ -12,6 +12,8 @@ pub struct Workload {
     pub pause: Duration,
     /// Through the proxy that makes a round trip 1 ms.
     pub delayed: bool,
+    /// On a majority of three servers, each behind such a proxy.
+    pub on_quorum: bool,
     pub libraries: &'static [&'static str],
 }
 
@@ -26,6 +28,7 @@ pub const ALONE: Workload = Workload {
     hold: Duration::ZERO,
     pause: Duration::ZERO,
     delayed: false,
+    on_quorum: false,
     libraries: &[
         "leasehold",
         "leasehold-background",
@@ -72,8 +75,22 @@ const POOLS: Workload = Workload {
     ..PROCESSES
 };
 
+const QUORUM: Workload = Workload {
+    name: "quorum-8-processes",
+    title: "3 servers, 8 processes, 1 ms hold, 1 ms pause",
+    on_quorum: true,
+    libraries: &[
+        "leasehold",
+        "rslock",
+        "redsync",
+        "rslock-1ms",
+        "redsync-1ms",
+    ],
+    ..PROCESSES
+};
+
 /// Contenders stay alive once started, so the workload with the most comes last.
-pub const WORKLOADS: [Workload; 10] = [
+pub const WORKLOADS: [Workload; 13] = [
     ALONE,
     Workload {
         name: "alone-1ms",
@@ -121,6 +138,22 @@ pub const WORKLOADS: [Workload; 10] = [
         ],
         ..POOLS
     },
+    Workload {
+        name: "quorum-alone",
+        title: "3 servers, uncontended, 1 ms round trip",
+        delayed: true,
+        on_quorum: true,
+        libraries: &["leasehold", "rslock", "redsync"],
+        ..ALONE
+    },
+    Workload {
+        name: "quorum-pools",
+        title: "3 servers, 4 processes of 8 threads, 1 ms hold",
+        on_quorum: true,
+        libraries: QUORUM.libraries,
+        ..POOLS
+    },
+    QUORUM,
     PROCESSES,
     Workload {
         name: "32-processes",

@@ -1,0 +1,64 @@
+//! What a quorum's lock costs while one of its three members is unwell.
+
+use std::time::{Duration, Instant};
+
+use fixture::Server;
+use leasehold::Client;
+
+use crate::delay::Delay;
+use crate::solo::Part;
+
+pub const PART: Part = ("quorum-minority", measure);
+
+const RUN: Duration = Duration::from_secs(3);
+
+type Member = (Server, Delay);
+
+/// Three servers, each 1 ms away, in the order in which clients prefer them.
+pub fn members() -> [Member; 3] {
+    let mut members = [(); 3].map(|()| {
+        let server = Server::start();
+        let delay = Delay::start(server.port(), Duration::from_millis(1));
+        (server, delay)
+    });
+    members.sort_by_key(|(_, delay)| delay.port);
+    members
+}
+
+/// Locks per second, and the longest that one took in ms.
+fn speed(client: &Client) -> (f64, f64) {
+    let (lock, started) = (client.mutex("minority"), Instant::now());
+    let mut times = Vec::new();
+    while started.elapsed() < RUN {
+        let asked = Instant::now();
+        lock.lock().unwrap().unlock().unwrap();
+        times.push(asked.elapsed().as_secs_f64() * 1e3);
+    }
+    let rate = times.len() as f64 / started.elapsed().as_secs_f64();
+    (rate, times.into_iter().fold(0.0, f64::max))
+}
+
+fn measure(_: &Server) {
+    type Fault = (&'static str, fn(&Member));
+    let faults: [Fault; 3] = [
+        ("killed", |(server, _)| server.kill()),
+        ("frozen", |(server, _)| server.freeze()),
+        ("20 ms slower", |(_, delay)| {
+            delay.lengthen(Duration::from_millis(20))
+        }),
+    ];
+    println!("| The first member is | locks/s before | after | ratio | longest lock, ms |");
+    println!("|---|--:|--:|--:|--:|");
+    for (name, fault) in faults {
+        let members = members();
+        let hosts = members
+            .each_ref()
+            .map(|(_, it)| format!("127.0.0.1:{}", it.port));
+        let client = Client::connect(format!("redis-quorum://{}", hosts.join(","))).unwrap();
+        let (before, _) = speed(&client);
+        fault(&members[0]);
+        let (after, longest) = speed(&client);
+        let ratio = after / before;
+        println!("| {name} | {before:.0} | {after:.0} | {ratio:.2} | {longest:.1} |");
+    }
+}
