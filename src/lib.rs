@@ -59,16 +59,16 @@
 //! | share a lock with Java, Python or Go | [`Format`] |
 //! | test without Redis | [`Client::in_memory`] and [`Simulator`] |
 //! | see why a job is stuck | [`Mutex::holder`], [`Mutex::waiters`], [`ErrorKind::Deadlock`] |
-//! | watch it in production | [`Client::list`], [`Client::stats`], [`ClientBuilder::observer`] |
+//! | watch it in production | [`Client::ready`], [`Client::list`], [`Client::stats`], [`ClientBuilder::observer`] |
 //!
 //! # Cargo features
 //!
 //! | Feature | Adds |
 //! |---|---|
 //! | `macros` (default) | `#[locked]` |
-//! | `async` | futures of a [`Lease`], for any runtime |
+//! | `async` | futures of a [`Lease`], a [`Once`] and readiness, for any runtime |
 //! | `tls` | `rediss://`, through rustls |
-//! | `serde` | typed results for [`Once`], and serde for [`Format`], [`Holder`] and [`Stats`] |
+//! | `serde` | typed results and fingerprints for [`Once`], and serde for [`Format`], [`Holder`] and [`Stats`] |
 //! | `cron` | cron expressions and time zones for a [`Schedule`] |
 //! | `cli` | the `leasehold` command |
 
@@ -95,6 +95,7 @@ pub use api::client::Client;
 #[doc(hidden)]
 pub use api::diagnostics;
 pub use api::naming::LockName;
+pub use api::readiness::NotReady;
 pub use api::simulator::{Fault, Simulator};
 pub use base::error::{Error, ErrorKind, OnceFailure, Result};
 pub use base::event::{Event, EventKind, Stats};
@@ -129,6 +130,7 @@ pub use wire::holder::Holder;
     feature = "async",
     feature = "cron",
     feature = "macros",
+    feature = "serde",
     feature = "tls"
 ))]
 #[doc = include_str!("../README.md")]
@@ -137,8 +139,9 @@ pub use wire::holder::Holder;
 #[doc = include_str!("../docs/deployment.md")]
 #[doc = include_str!("../docs/from-java.md")]
 #[doc = include_str!("../docs/jobs.md")]
-#[doc = include_str!("../docs/operating.md")]
+#[doc = include_str!("../docs/once.md")]
 #[doc = include_str!("../docs/other-languages.md")]
+#[doc = include_str!("../docs/production.md")]
 struct Manual;
 
 /// Property tests draw the same cases in every run.

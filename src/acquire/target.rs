@@ -86,7 +86,10 @@ impl Target {
     pub(crate) fn wait(&self, patience: Patience) -> Wait {
         let (settings, shutdown) = (&self.engine.core.settings, self.engine.shutdown.clone());
         let timeouts = (settings.request_timeout, self.engine.core.outage_timeout());
-        Wait::new(patience, timeouts, self.cancel.clone(), shutdown)
+        let mut wait = Wait::new(patience, timeouts, self.cancel.clone(), shutdown);
+        let time = (patience.deadline()).and_then(|_| self.engine.core.store.simulated_time());
+        wait.stopwatch = time.map(|time| time.stopwatch());
+        wait
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::cell::{Cell, OnceCell};
 use std::fmt;
+use std::sync::Arc;
 use std::task::Waker;
 use std::time::{Duration, Instant};
 
@@ -10,6 +11,7 @@ use crate::insight::Enrolled;
 use crate::lease::{Earlier, Unanswered};
 use crate::rt::backoff::Backoff;
 use crate::rt::promise::Subscription;
+use crate::rt::simulated::Stopwatch;
 use crate::rt::times::GRACE;
 use crate::rt::wakers::Bell;
 use crate::{Cancel, Error, ErrorKind, Result};
@@ -153,6 +155,8 @@ impl Interrupts {
 pub(crate) struct Wait {
     pub(crate) started: Instant,
     patience: Patience,
+    /// Set if a simulator can bring the deadline nearer.
+    pub(super) stopwatch: Option<Stopwatch>,
     request_timeout: Duration,
     outage_timeout: Duration,
     pub(crate) interrupts: Interrupts,
@@ -173,6 +177,7 @@ impl Wait {
         Self {
             started: Instant::now(),
             patience,
+            stopwatch: None,
             request_timeout,
             outage_timeout,
             interrupts: Interrupts {
@@ -186,12 +191,25 @@ impl Wait {
         }
     }
 
+    /// What is left of the call's patience, for a wait that is part of it.
+    pub(crate) fn patience(&self) -> Patience {
+        match (self.patience, &self.stopwatch) {
+            (Patience::Until(deadline), Some(watch)) => Patience::Until(watch.shift(deadline)),
+            (patience, _) => patience,
+        }
+    }
+
+    /// Wakes `waker` whenever a simulator moves the deadline, until the result is dropped.
+    pub(super) fn follow_deadline(&self, waker: &Waker) -> Option<Arc<Waker>> {
+        Some(self.stopwatch.as_ref()?.subscribe(waker))
+    }
+
     /// Whether the caller has given it a way to end: a deadline, a `Cancel`, or a future to drop.
     pub(super) fn is_bounded(&self) -> bool {
         let Interrupts {
             cancel, dropped, ..
         } = &self.interrupts;
-        self.patience != Patience::Forever || cancel.is_some() || dropped.is_some()
+        self.patience() != Patience::Forever || cancel.is_some() || dropped.is_some()
     }
 
     /// How long the call goes on in an outage that began at `since`.
@@ -212,16 +230,16 @@ impl Wait {
     /// Whether the call would break its bounds, having `waited` to send its next request.
     #[cfg(feature = "async")]
     pub(super) fn is_late(&self, waited: Duration) -> bool {
-        let limit = match self.patience {
+        let limit = match self.patience() {
             Patience::None => self.request_timeout,
             _ => self.longest_outage(),
         };
-        waited >= limit || self.patience.is_overrun() || self.interrupts.have_come()
+        waited >= limit || self.patience().is_overrun() || self.interrupts.have_come()
     }
 
     /// Whether the call's time is up, and a request that was `sent` then had no more than the grace.
     pub(super) fn ended_soon_after(&self, sent: Instant) -> bool {
-        (self.patience.deadline()).is_some_and(|end| end <= Instant::now().min(sent + GRACE))
+        (self.patience().deadline()).is_some_and(|end| end <= Instant::now().min(sent + GRACE))
     }
 
     /// When a request that is sent now must have been answered.
@@ -233,12 +251,12 @@ impl Wait {
     pub(crate) fn deadline_after(&self, timeout: Duration) -> Instant {
         let now = Instant::now();
         let in_outage = (self.outage_since.get()).map(|since| self.patience_in_outage(since));
-        let bounds = in_outage.into_iter().chain([self.patience]);
+        let bounds = in_outage.into_iter().chain([self.patience()]);
         self.unless_interrupted(bounds.fold(now + timeout, |usual, it| it.bound(usual, now)))
     }
 
     pub(crate) fn parting_deadline(&self) -> Instant {
-        self.unless_interrupted(self.patience.parting_deadline(Instant::now()))
+        self.unless_interrupted(self.patience().parting_deadline(Instant::now()))
     }
 
     /// All requests after an interruption share one grace, however many they are (invariant 5).
@@ -252,12 +270,13 @@ impl Wait {
 
     /// When to wake from a sleep until `wake`, given that the wait may end first. `None` is never.
     pub(super) fn wake_by(&self, wake: Option<Instant>) -> Option<Instant> {
-        wake.into_iter().chain(self.patience.deadline()).min()
+        wake.into_iter().chain(self.patience().deadline()).min()
     }
 
     /// Sleeps for `time`, or until an interrupt comes or `alarm` is cancelled.
     pub(crate) fn pause(&self, time: Duration, alarm: Option<&Cancel>) {
         let (bell, waker) = Bell::new();
+        let _following = self.follow_deadline(&waker);
         let _subscription = alarm.map(|alarm| alarm.subscribe(&waker));
         if !alarm.is_some_and(Cancel::is_cancelled) {
             let until = self.wake_by(Some(Instant::now() + time));
@@ -309,13 +328,13 @@ impl Wait {
 
 impl fmt::Debug for Wait {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.patience.fmt(f)
+        self.patience().fmt(f)
     }
 }
 
 impl Caller for Wait {
     fn is_over(&self) -> bool {
-        self.patience.is_spent() || self.interrupts.have_come()
+        self.patience().is_spent() || self.interrupts.have_come()
     }
 }
 

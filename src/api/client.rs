@@ -101,6 +101,10 @@ impl Client {
             core.settings.request_timeout,
         )?;
         Holder::strip_prefix(&mut holders, key_prefix);
+        for holder in &mut holders {
+            let turn = self.0.lines.last_turn(&self.name(&holder.name));
+            turn.inspect(|turn| turn.correct(holder));
+        }
         holders.sort_by(|a, b| a.name.cmp(&b.name).then(b.age.cmp(&a.age)));
         Ok(holders)
     }

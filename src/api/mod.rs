@@ -6,6 +6,7 @@ mod default;
 #[cfg(feature = "cli")]
 pub mod diagnostics;
 pub(crate) mod naming;
+pub(crate) mod readiness;
 pub(crate) mod simulator;
 #[cfg(test)]
 mod tests;

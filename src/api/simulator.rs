@@ -93,9 +93,23 @@ impl Simulator {
         }
     }
 
-    /// Moves the store's clock on, for [schedules](crate::Schedule) and the windows of run-once records.
-    /// The clock starts at the real time. A schedule's loop wakes at once. Leases and waits stay in real
-    /// time, so no lock is lost.
+    /// Moves the store's clock on, for [schedules](crate::Schedule), the windows of run-once records, and
+    /// the timed waits that are under way. The clock starts at the real time. A schedule's loop wakes at
+    /// once. Leases and the `outage_timeout` stay in real time, so no lock is lost.
+    ///
+    /// ```
+    /// use std::time::Duration;
+    ///
+    /// let (client, hour) = (leasehold::Client::in_memory(), Duration::from_secs(3600));
+    /// let (_rival, lock) = (client.simulator()?.rival("job")?, client.mutex("job"));
+    /// let waiter = std::thread::spawn(move || lock.try_lock_for(hour).map(drop));
+    /// while client.stats().waiting == 0 {
+    ///     std::thread::yield_now();
+    /// }
+    /// client.simulator()?.advance(hour);
+    /// assert!(waiter.join().unwrap().unwrap_err().is_busy());
+    /// # Ok::<(), leasehold::Error>(())
+    /// ```
     pub fn advance(&self, time: Duration) {
         self.store.advance(time);
     }

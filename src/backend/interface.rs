@@ -8,12 +8,16 @@ use super::board::Board;
 use super::ledger::Ledger;
 use super::request::{Acquire, Acquired, Release, Renew, Renewal};
 use super::waiter::Waiter;
+use crate::rt::simulated::SimulatedTime;
 use crate::store::unsupported;
 use crate::wire::Claim;
 use crate::{Holder, Mode, Result};
 
 /// Takes what [`Backend::release`] would return. It never blocks.
 pub(crate) type OnAnswer = Box<dyn FnOnce(Result<bool>) + Send>;
+
+/// The longest that a probe's key stays, if its release fails.
+const PROBE_LEASE: Duration = Duration::from_secs(1);
 
 /// A method that the public [`Store`](crate::store::Store) also has keeps the rules that are stated there.
 ///
@@ -50,6 +54,13 @@ pub(crate) trait Backend: Send + Sync + 'static {
 
     fn remove_record(&self, claim: &Claim, deadline: Instant) -> Result<bool>;
 
+    /// Fails if an acquire of the claim's key would, and leaves nothing behind. Nobody else uses that key.
+    fn probe(&self, claim: &Claim, deadline: Instant) -> Result<()> {
+        let acquired = self.acquire(&Acquire::new(claim, PROBE_LEASE, deadline));
+        let released = self.release(&Release::abandoning(claim, deadline));
+        acquired.and(released).map(drop)
+    }
+
     fn supports(&self, _mode: Mode) -> bool {
         true
     }
@@ -84,6 +95,10 @@ pub(crate) trait Backend: Send + Sync + 'static {
 
     /// A waiter of the back end's own kind, or `None` if calling `acquire` again and again will do.
     fn waiter(self: Arc<Self>) -> Option<Box<dyn Waiter>> {
+        None
+    }
+
+    fn simulated_time(&self) -> Option<Arc<SimulatedTime>> {
         None
     }
 

@@ -55,6 +55,14 @@ pub enum OnceFailure {
     Unfinished,
 }
 
+/// Why a server has refused a request. `Client::ready` reports it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Obstacle {
+    ReadOnly,
+    Full,
+    Other,
+}
+
 /// Any failure of this crate. Branch on [`kind`](Self::kind).
 ///
 /// `Display` names the lock and the cause, and never a password. [`source`](StdError::source) gives only
@@ -71,6 +79,7 @@ struct Details {
     /// The message has the source's words, though they may be escaped or cut short.
     quotes_source: bool,
     once_failure: Option<OnceFailure>,
+    obstacle: Option<Obstacle>,
     in_doubt: bool,
     /// When new grants may begin, if that is what it is about.
     held_back: Option<Instant>,
@@ -94,6 +103,7 @@ impl Error {
             source: None,
             quotes_source: false,
             once_failure: None,
+            obstacle: None,
             in_doubt: true,
             held_back: None,
         }))
@@ -157,6 +167,15 @@ impl Error {
     pub(crate) fn because(mut self, failure: OnceFailure) -> Self {
         self.0.once_failure = Some(failure);
         self
+    }
+
+    pub(crate) fn due_to(mut self, obstacle: Obstacle) -> Self {
+        self.0.obstacle = Some(obstacle);
+        self
+    }
+
+    pub(crate) fn obstacle(&self) -> Option<Obstacle> {
+        self.0.obstacle
     }
 
     /// Gives the error another kind and puts `context` before its message. Its source stays.

@@ -143,7 +143,15 @@ fn warn(round: &mut Round<'_>, slow: &[&LongWait]) {
         Some([only]) => format!("it is held by {only}"),
         Some([first, rest @ ..]) => format!("it is held by {first} and {} more", rest.len()),
     };
-    for wait in slow {
+    let ids = holders
+        .iter()
+        .flatten()
+        .filter_map(|it| Some(it.stamp.as_ref()?.id));
+    // A waiter that has just been granted the lock would name itself.
+    for wait in slow
+        .iter()
+        .filter(|wait| !ids.clone().any(|id| id == *wait.asking.lock()))
+    {
         let (name, seconds) = (claim.name.as_str(), wait.started.elapsed().as_secs());
         let who = wait.claim.describe_owner();
         core.reporter.warn(format_args!(

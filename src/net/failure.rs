@@ -6,7 +6,7 @@ use std::{fmt, io};
 use redis::{ServerError, Value};
 
 use super::address::Address;
-use crate::base::error::{printable, shorten};
+use crate::base::error::{Obstacle, printable, shorten};
 use crate::{Error, ErrorKind};
 
 /// Refusals that come before a script's first write, from a server that may recover.
@@ -91,7 +91,7 @@ pub(super) fn refused(address: &Address, error: ServerError) -> Error {
     let details = shorten(error.details().unwrap_or_default(), 512);
     let said = printable(&format!("{} {details}", error.code()));
     let context = format!("{address} refused the request");
-    if is_passing(&error) {
+    let refusal = if is_passing(&error) {
         Error::caused(ErrorKind::Unavailable, context, said).in_doubt(false)
     } else if is_denial(&error) {
         Error::caused(ErrorKind::Denied, context, said)
@@ -99,7 +99,15 @@ pub(super) fn refused(address: &Address, error: ServerError) -> Error {
         Error::caused(ErrorKind::Invalid, context, said)
     } else {
         Error::caused(ErrorKind::Unavailable, context, Unexplained(said))
-    }
+    };
+    let has = |code| has_code(&error, code);
+    refusal.due_to(if has("OOM") {
+        Obstacle::Full
+    } else if has("READONLY") || has("NOREPLICAS") || has("MISCONF") {
+        Obstacle::ReadOnly
+    } else {
+        Obstacle::Other
+    })
 }
 
 /// For a URL of another topology that names a node of a cluster.

@@ -20,7 +20,7 @@ use super::credentials::CredentialSource;
 use super::failure;
 use super::health::Health;
 use super::socket::Socket;
-use crate::base::error::{printable, shorten};
+use crate::base::error::{Obstacle, printable, shorten};
 use crate::rt::Runtime;
 use crate::rt::clock::Moment;
 use crate::{Error, ErrorKind, Result};
@@ -268,9 +268,8 @@ impl Peer {
             }
         };
         if is_demoted {
-            return Err(Error::unavailable(format!(
-                "{address} is not a primary now"
-            )));
+            let error = Error::unavailable(format!("{address} is not a primary now"));
+            return Err(error.due_to(Obstacle::ReadOnly));
         }
         Ok(())
     }
@@ -288,9 +287,8 @@ impl Peer {
         }
         // After a failover, the same name may soon lead to the new primary.
         if self.was_primary.load(Relaxed) {
-            return Err(Error::unavailable(format!(
-                "{address} has become a replica"
-            )));
+            let error = Error::unavailable(format!("{address} has become a replica"));
+            return Err(error.due_to(Obstacle::ReadOnly));
         }
         let primary = (field("master_host").zip(field("master_port"))).map(|(host, port)| {
             format!(
@@ -301,7 +299,8 @@ impl Peer {
         Err(Error::invalid(format!(
             "{address} is a replica{}, and its locks would exclude nobody; connect to the primary",
             primary.unwrap_or_default()
-        )))
+        ))
+        .due_to(Obstacle::ReadOnly))
     }
 
     fn read_mode(&self, info: &InfoDict) -> Result<()> {

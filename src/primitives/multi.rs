@@ -106,7 +106,7 @@ impl MultiLock {
         let mut guards = Vec::with_capacity(self.names.len());
         let outcome = (self.names.iter())
             .try_for_each(|name| {
-                if !guards.is_empty() && patience.is_overrun() {
+                if !guards.is_empty() && wait.patience().is_overrun() {
                     let error = wait
                         .interrupts
                         .ensure_none()
@@ -115,7 +115,7 @@ impl MultiLock {
                     return Err(error.about(name.as_str()));
                 }
                 target(name)
-                    .guard(Mode::Mutex, patience)
+                    .guard(Mode::Mutex, wait.patience())
                     .map(|guard| guards.push(guard))
             })
             .and_then(|()| guards.iter().try_for_each(Guard::ensure_held));

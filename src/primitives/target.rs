@@ -71,10 +71,15 @@ impl Target {
     }
 
     pub(super) fn holders_by(&self, mode: Mode, by: Instant) -> Result<Vec<Holder>> {
+        // The line, and with it the turn, may be gone by the time that the reply comes.
+        let earlier = self.lines.last_turn(&self.name);
         let mut holders = self.ask(mode, ClaimId::NONE, |store, claim, _| {
             self.outwait_releases(by)?;
             store.holders(claim, by)
         })?;
+        for turn in earlier.into_iter().chain(self.lines.last_turn(&self.name)) {
+            holders.iter_mut().for_each(|holder| turn.correct(holder));
+        }
         Holder::strip_prefix(&mut holders, self.name.prefix());
         Ok(holders)
     }

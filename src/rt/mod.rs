@@ -10,6 +10,7 @@ pub(crate) mod clock;
 pub(crate) mod executor;
 pub(crate) mod promise;
 pub(crate) mod report;
+pub(crate) mod simulated;
 #[cfg(feature = "async")]
 pub(crate) mod task;
 pub(crate) mod threads;

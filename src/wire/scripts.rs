@@ -62,6 +62,8 @@ pub(crate) static WAKE: LazyLock<Script> =
     LazyLock::new(|| Script::new([COMMON, include_str!("lua/shared/wake.lua")].concat()));
 pub(crate) static PROBE: LazyLock<Script> =
     LazyLock::new(|| Script::new(include_str!("lua/probe.lua").into()));
+pub(crate) static READY: LazyLock<Script> =
+    LazyLock::new(|| Script::new(include_str!("lua/ready.lua").into()));
 pub(crate) static TYPES: LazyLock<Script> =
     LazyLock::new(|| Script::new(include_str!("lua/types.lua").into()));
 pub(crate) static SHARD_LIST: LazyLock<Script> =

@@ -124,3 +124,36 @@ fn the_simulator_can_take_and_lose_a_run_once_job() -> Result<()> {
     assert_eq!(kind(lost), Lost);
     Ok(())
 }
+
+/// After a turn, the server names the first thread until the next renewal.
+#[test]
+fn a_thread_that_has_passed_its_turn_on_is_not_named_as_the_holder() -> Result<()> {
+    let server = Server::start();
+    let client = proxied(&server, |builder| {
+        builder.turn(secs(1)).request_timeout(PATIENCE)
+    });
+    let lock = client.mutex("a").lease(secs(600));
+    // A busy machine can miss the turn, or ask only after the renewal.
+    let is_turn = || {
+        let (guard, next) = (
+            lock.clone().label("first").lock()?,
+            lock.clone().label("next"),
+        );
+        let ((has, has_it), (done, is_done)) = (
+            crossbeam_channel::bounded(0),
+            crossbeam_channel::bounded::<()>(0),
+        );
+        let next = task(move || next.lock().map(|_guard| (has.send(()), is_done.recv()))).blocked();
+        drop(guard);
+        has_it.recv().unwrap();
+        assert_eq!(lock.holder()?.unwrap().label(), Some("next"));
+        assert_eq!(client.list("a")?[0].label(), Some("next"));
+        let is_turn = server
+            .query::<String>(&["GET", "a"])
+            .contains("label=first");
+        drop(done);
+        next.join().map(|_| is_turn)
+    };
+    eventually("a turn", || is_turn().unwrap());
+    Ok(())
+}

@@ -34,11 +34,13 @@ mod ownership;
 mod peers;
 mod processes;
 mod properties;
+mod readiness;
 mod renewal;
 mod reporting;
 mod restrictions;
 mod schedules;
 mod servers;
+mod simulated_time;
 #[cfg(target_os = "linux")]
 mod sleep;
 mod stored;

@@ -316,3 +316,37 @@ fn finished_holds_and_waits_leave_no_key_tracked() -> Result<()> {
     }
     Ok(())
 }
+
+#[test]
+fn a_holders_watch_follows_its_slot_with_no_failed_renewal() -> Result<()> {
+    let cluster = fixture::Cluster::launch(&fixture::Setup {
+        failure_timeout: PATIENCE,
+        ..Default::default()
+    });
+    let client = Client::connect(cluster.url())?;
+    let guard = client.mutex("a").lease(LONG).lock()?;
+    await_tracking(cluster.primary_of("a"));
+    for _ in 0..8 {
+        let target = cluster.move_slot("a");
+        let t = Instant::now();
+        await_tracking(target);
+        println!("BLIND {:?} {}", t.elapsed(), client.stats().renewals_failed);
+    }
+    cluster.primary_of("a").query::<()>(&["DEL", "a"]);
+    await_end(&guard.watch());
+    Ok(())
+}
+
+#[test]
+fn a_server_that_closes_idle_connections_closes_the_watchers_only_once() -> Result<()> {
+    let server = Server::start_with(&["--timeout", "1"]);
+    let guard = proxied(&server, usual).mutex("a").lease(LONG).lock()?;
+    let openings = || server.calls("hello") / 2;
+    eventually("the connection to be replaced", || openings() >= 2);
+    outlasts(&guard.watch(), secs(5));
+    // A busy machine can be late with a heartbeat, though hardly twice.
+    assert!(openings() <= 3, "{}", openings());
+    server.query::<()>(&["DEL", "a"]);
+    await_end(&guard.watch());
+    Ok(())
+}

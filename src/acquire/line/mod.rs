@@ -17,11 +17,12 @@ use parking_lot::Mutex;
 
 use super::outage::Outage;
 use super::queue::{Entry, Queue};
-use crate::Mode;
 use crate::base::Name;
 use crate::lease::{LocalPlace, Tenure};
 use crate::rt::promise::Promise;
+use crate::wire::stamp::{self, ClaimId, Owner, Stamp};
 use crate::wire::{Claim, Interop};
+use crate::{Holder, Mode};
 
 /// How far a shared lock's line widens while its threads are granted without waiting.
 const MOST_PLACES: usize = 256;
@@ -67,6 +68,7 @@ struct Sleeper {
     /// It is settled under the same mutex that takes the sleeper out of line. Nobody subscribes to it.
     call: Promise<Call>,
     waker: Waker,
+    owner: Arc<Owner>,
     accepts: Option<(Duration, Interop)>,
 }
 
@@ -81,6 +83,25 @@ struct Shared {
     waiting: Vec<u64>,
     /// Readers with numbers up to this one were in line when a waiting reader was let in.
     last_to_join: u64,
+    /// The last turn that was given.
+    turn: Option<Turn>,
+}
+
+/// Who has a claim now. After a turn, the store names an earlier thread until the next renewal.
+#[derive(Clone)]
+pub(crate) struct Turn(ClaimId, Arc<Owner>);
+
+impl Turn {
+    pub(crate) fn correct(&self, holder: &mut Holder) {
+        if let Some(stamp) = holder.stamp.as_mut().filter(|stamp| stamp.id == self.0)
+            && let Some(present) = Stamp::find(&stamp::write(self.0, &self.1, None))
+        {
+            *stamp = Stamp {
+                since_micros: stamp.since_micros,
+                ..present
+            };
+        }
+    }
 }
 
 pub(super) enum Call {
@@ -123,6 +144,11 @@ impl Lines {
         Arc::new(Self(Mutex::new(Queue::new())))
     }
 
+    pub(crate) fn last_turn(&self, name: &Arc<Name>) -> Option<Turn> {
+        let key = Key(Arc::clone(name), Mode::Mutex);
+        self.0.lock().line(&key)?.1.turn.clone()
+    }
+
     /// `on_wanted` is called if this changes the answer of [`LocalPlace::is_wanted_locally`].
     pub(super) fn enter(
         self: &Arc<Self>,
@@ -145,6 +171,7 @@ impl Lines {
             Some(Sleeper {
                 call: call.insert(Promise::new()).clone(),
                 waker,
+                owner: Arc::clone(&newcomer.claim.owner),
                 accepts: newcomer.accepts,
             })
         });
@@ -295,6 +322,9 @@ impl LocalPlace for Place {
             return false;
         };
         next.call.settle(Call::Turn(Arc::clone(tenure), token));
+        if let Some((_, shared)) = queue.line(key) {
+            shared.turn = Some(Turn(tenure.claim.id, next.owner));
+        }
         drop(queue);
         next.waker.wake();
         true

@@ -49,6 +49,7 @@ pub(super) struct Acquisition {
     backoff: Backoff,
     /// Set by its first sleep.
     waiting: Option<Waiting>,
+    _following: Option<Arc<Waker>>,
     _active: Active,
 }
 
@@ -121,6 +122,7 @@ impl Acquisition {
                 request_id: request_id.map(Arc::from),
                 ..target.claim_by(owner, mode, ClaimId::NONE)
             },
+            _following: wait.follow_deadline(&waker),
             _active: target.engine.begin_activity(),
             target: target.resolved(),
             wait,

@@ -44,13 +44,14 @@ impl Contents {
 }
 
 impl MemoryStore {
-    /// Moves the clock of schedules and run-once records.
+    /// Moves the clock of schedules, run-once records and timed waits.
     pub(crate) fn advance(&self, time: Duration) {
         let (mut state, now) = (self.0.lock(), Instant::now());
         state.ledger.ahead = state.ledger.ahead.saturating_add(time).min(FARTHEST);
         for (_, expiry) in state.records.values_mut() {
             *expiry = now + (*expiry - now).saturating_sub(time);
         }
+        state.time.skip(time);
         mem::take(&mut state.ledger.next_jump).cancel();
     }
 }

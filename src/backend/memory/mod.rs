@@ -17,6 +17,7 @@ use super::ledger::Ledger;
 use super::{Acquire, Acquired, Backend, Grant, Release, Renew, Renewal};
 use crate::base::Name;
 use crate::rt::clock::Moment;
+use crate::rt::simulated::SimulatedTime;
 use crate::wire::Claim;
 use crate::{Error, Holder, Mode, Result};
 
@@ -31,6 +32,7 @@ struct State {
     records: HashMap<String, (Vec<u8>, Instant)>,
     board: board::Contents,
     ledger: ledger::Contents,
+    time: Arc<SimulatedTime>,
     last_token: u64,
     outages: usize,
     /// Expired entries are swept when there are this many entries, which keeps the cost constant.
@@ -131,6 +133,10 @@ impl MemoryStore {
 impl Backend for MemoryStore {
     fn ledger(&self) -> Option<&dyn Ledger> {
         Some(self)
+    }
+
+    fn simulated_time(&self) -> Option<Arc<SimulatedTime>> {
+        Some(Arc::clone(&self.0.lock().time))
     }
 
     fn board(&self) -> Option<&dyn Board> {

@@ -26,6 +26,12 @@ impl Backend for RedisStore {
         self.try_once(request)
     }
 
+    fn probe(&self, claim: &Claim, deadline: Instant) -> Result<()> {
+        let lease = (self as &dyn Backend).usual_time();
+        self.call(&claim.name, &calls::ready(&claim.name, lease), deadline)?;
+        self.shard_list.compare(deadline)
+    }
+
     fn renew(&self, renew: &Renew<'_>) -> Result<Renewal> {
         self.renew_one(renew)
     }

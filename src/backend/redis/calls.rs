@@ -274,6 +274,14 @@ pub(super) fn probe(name: &Name) -> Request<'static> {
     request
 }
 
+/// It is held back whenever an acquire for this `lease` would be.
+pub(super) fn ready(name: &Name, lease: Duration) -> Request<'static> {
+    let mut request = Request::script(&scripts::READY, 2);
+    (request.command.arg(name.key())).arg(HelperKeys::of(name).counter());
+    request.lease = Some(lease);
+    request.replicated()
+}
+
 pub(super) fn types(keys: &[&[u8]]) -> Request<'static> {
     let mut request = Request::script(&scripts::TYPES, keys.len());
     request.command.arg(keys);

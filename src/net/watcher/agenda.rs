@@ -32,6 +32,9 @@ const USUAL_PAUSE: Duration = Look::USUAL_PAUSE;
 /// A tracking connection can die with no sign, so it is never left unused for longer than this.
 const HEARTBEAT: Duration = Duration::from_secs(10);
 
+/// The least `timeout` of a server, after which it closes a connection that is unused.
+const SHORTEST_IDLE_LIMIT: Duration = Duration::from_secs(1);
+
 /// A batch is closed once it has this many commands.
 pub(super) const LARGEST_BATCH: usize = 250;
 
@@ -49,6 +52,7 @@ pub(super) struct Agenda {
     /// How many commands it takes to look once for every waiter that has no connection.
     round: u32,
     has_notices: bool,
+    heartbeat: Duration,
     /// When the commands that have been sent are paid for.
     paid_up: Instant,
     epoch: Instant,
@@ -75,6 +79,7 @@ impl Agenda {
             seatless: BTreeSet::new(),
             round: 0,
             has_notices: false,
+            heartbeat: HEARTBEAT,
             paid_up: now,
             epoch: now,
         }
@@ -169,6 +174,18 @@ impl Agenda {
         }
     }
 
+    /// Notes that the server has closed the tracking connection, and says whether that may have been for
+    /// lack of use. The next one is then used more often.
+    pub(super) fn hung_up(&mut self, now: Instant) -> bool {
+        let unused = now - self.paid_up;
+        let was_idle = unused >= SHORTEST_IDLE_LIMIT;
+        if was_idle {
+            // A server counts in whole seconds, so its limit can be as little as half of this.
+            self.heartbeat = self.heartbeat.min(unused / 3);
+        }
+        was_idle
+    }
+
     /// Notes a change of a key, or with `None` of all keys. Says whether any look is about it.
     pub(super) fn notice(&mut self, key: Option<&str>, now: Instant) -> bool {
         let ids = self.ids_of(key);
@@ -199,7 +216,7 @@ impl Agenda {
     /// When the connection has been unused for too long, and a look that will do to use it.
     fn heartbeat(&self) -> Option<(Instant, u64)> {
         let (_, id) = self.by_key.first().filter(|_| self.has_notices)?;
-        Some((self.paid_up + HEARTBEAT, *id))
+        Some((self.paid_up + self.heartbeat, *id))
     }
 
     /// Gives the looks to send now. Each one's next look is planned here and not at its answer, so a

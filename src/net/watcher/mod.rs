@@ -313,7 +313,8 @@ impl Watcher {
                 }
             });
         });
-        if since.elapsed() >= LONGEST_PAUSE {
+        let was_idle = state.is_using(&tracker) && state.agenda.hung_up(Instant::now());
+        if was_idle || since.elapsed() >= LONGEST_PAUSE {
             state.retries = RETRIES;
         }
         self.give_up(&mut state, &tracker);
@@ -322,7 +323,7 @@ impl Watcher {
     /// Closes a tracking connection. Notices may have been lost, so every key gets a new look.
     fn give_up(&self, state: &mut State, tracker: &Arc<Tracker>) {
         tracker.close();
-        if matches!(&state.tracking, Tracking::On(present) if Arc::ptr_eq(present, tracker)) {
+        if state.is_using(tracker) {
             state.pause_tracking(None);
             state.agenda.set_notices(false, Instant::now());
             self.changed.notify_one();
@@ -331,6 +332,10 @@ impl Watcher {
 }
 
 impl State {
+    fn is_using(&self, tracker: &Arc<Tracker>) -> bool {
+        matches!(&self.tracking, Tracking::On(present) if Arc::ptr_eq(present, tracker))
+    }
+
     /// `next_try` is when a server that has refused tracking may be asked again.
     fn pause_tracking(&mut self, next_try: Option<Instant>) {
         let retry_at = Instant::now() + self.retries.pause();

@@ -203,12 +203,11 @@ impl Once {
         work: impl FnOnce(&Guard) -> Result<Result<Vec<u8>>, E>,
     ) -> Result<Outcome<Vec<u8>>, E> {
         self.target.named(|| self.validate())?;
-        let patience = self.patience();
-        let wait = self.target.wait(patience);
+        let wait = self.target.wait(self.patience());
         if let Found::Result(outcome) = wait.through_outage(|| true, || self.read(&wait))? {
             return Ok(outcome);
         }
-        let mut guard = match self.target.guard(Mode::Mutex, patience) {
+        let mut guard = match self.target.guard(Mode::Mutex, wait.patience()) {
             // The holder may be only another duplicate on its way to the record.
             Err(busy) if busy.is_busy() => return Ok(self.read(&wait)?.outcome().ok_or(busy)?),
             other => other?,

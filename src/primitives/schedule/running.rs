@@ -266,9 +266,8 @@ impl Schedule {
 
     pub(super) fn lock(&self, wait: &Wait) -> Result<Guard> {
         self.persist(wait, |_| {
-            let left = self.wait.filter(|_| !wait.is_over());
-            let left = left.map(|limit| limit.saturating_sub(wait.started.elapsed()));
-            (self.target).guard(Mode::Mutex, left.map_or(Patience::None, Patience::lasting))
+            let left = (self.wait.filter(|_| !wait.is_over())).map(|_| wait.patience());
+            (self.target).guard(Mode::Mutex, left.unwrap_or(Patience::None))
         })
     }
 

@@ -40,6 +40,11 @@ fn ring(clients: &[Client], name: &str) {
 }
 
 behaviours! {
+    fn a_sound_store_is_ready_and_keeps_no_lock_for_that(world) {
+        world.client.ready().unwrap();
+        assert!(world.list("").is_none_or(|holders| holders.is_empty()));
+    }
+
     fn the_latest_waiter_in_a_cycle_of_any_length_gets_the_error(world) {
         if sees_waits(world) {
             in_parallel(6, |index| {
