@@ -114,6 +114,8 @@ pub use primitives::held::Held;
 pub use primitives::lease::Lease;
 pub use primitives::multi::{MultiGuard, MultiLock};
 pub use primitives::mutex::Mutex;
+#[cfg(feature = "async")]
+pub use primitives::once::Attempt;
 pub use primitives::once::{Once, Outcome};
 pub use primitives::rw_lock::RwLock;
 pub use primitives::schedule::{LastRun, Pause, Period, RunState, Schedule, Scheduler};

@@ -10,6 +10,8 @@ mod line;
 mod machine;
 mod outage;
 mod queue;
+#[cfg(feature = "async")]
+pub(crate) mod request;
 mod target;
 mod wait;
 

@@ -36,7 +36,7 @@ impl Patience {
 
     /// The same patience, for a wait that begins only now.
     #[cfg(feature = "async")]
-    pub(super) fn afresh(self) -> Self {
+    pub(crate) fn afresh(self) -> Self {
         self.deadline().map_or(self, Self::until)
     }
 
@@ -311,18 +311,27 @@ impl Wait {
         request: impl Fn() -> Result<T>,
     ) -> Result<T> {
         let mut backoff = Backoff::BRIEF;
-        let outcome = loop {
-            let since = self.outage_since.get().unwrap_or_else(Instant::now);
-            let outcome = request();
-            let again = outcome.as_ref().is_err_and(Error::is_unavailable);
-            if !again || self.is_over() || self.has_outlasted(since) || !worthwhile() {
-                break outcome;
+        loop {
+            match self.try_once(&worthwhile, &request) {
+                Some(outcome) => return outcome,
+                None => self.pause(backoff.pause(), None),
             }
-            self.outage_since.set(Some(since));
-            self.pause(backoff.pause(), None);
-        };
-        self.outage_since.set(None);
-        outcome
+        }
+    }
+
+    /// One try of [`through_outage`](Self::through_outage). `None` calls for a pause and another.
+    pub(super) fn try_once<T>(
+        &self,
+        worthwhile: impl FnOnce() -> bool,
+        request: impl FnOnce() -> Result<T>,
+    ) -> Option<Result<T>> {
+        let since = self.outage_since.get().unwrap_or_else(Instant::now);
+        let outcome = request();
+        let again = outcome.as_ref().is_err_and(Error::is_unavailable)
+            && !(self.is_over() || self.has_outlasted(since))
+            && worthwhile();
+        self.outage_since.set(again.then_some(since));
+        (!again).then_some(outcome)
     }
 }
 

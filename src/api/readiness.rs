@@ -77,6 +77,22 @@ impl Client {
         (self.probe(self.0.engine.core.request_deadline())).map_err(NotReady::of)
     }
 
+    /// [`ready`](Self::ready) for async code. Needs the feature `async`.
+    #[cfg(feature = "async")]
+    pub fn ready_async(&self) -> impl Future<Output = Result<(), NotReady>> + Send + use<> {
+        use crate::acquire::Patience;
+        use crate::acquire::request::{Sender, for_task};
+
+        let client = self.clone();
+        async move {
+            let target = client.target(client.name("leasehold:ready"));
+            let call = (Sender::Caller, target.wait(Patience::None));
+            let deadline = target.engine.core.request_deadline();
+            let probe = for_task(&target, call, || false, move |_| client.probe(deadline));
+            probe.await.map_err(NotReady::of)
+        }
+    }
+
     fn probe(&self, deadline: Instant) -> Result<()> {
         let store = &self.0.engine.usable()?.store;
         if self.0.engine.shutdown.is_cancelled() {

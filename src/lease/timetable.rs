@@ -123,6 +123,8 @@ impl Timetable {
             let Some((tenure, awaited)) = self.get(id) else {
                 continue;
             };
+            // A renewal that failed may have found that the key has a new server.
+            self.watches.watch(&*self.core.store, &tenure);
             let claim = &tenure.claim;
             let next = if let Err(error) = outcome {
                 let lane = self.core.store.lane_of(claim);
@@ -134,7 +136,6 @@ impl Timetable {
                     self.troubles.end(trouble, &claim.name);
                 }
                 self.wanted.remove(&id);
-                self.watches.watch(&*self.core.store, &tenure);
                 match awaited {
                     Next::AwaitWorkerThenRenew => Next::RenewAt(Moment::now()),
                     _ => self.routine(&tenure),

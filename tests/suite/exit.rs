@@ -7,8 +7,8 @@ use fixture::redis;
 use crate::support::process::{is_inside, this_binary};
 use crate::support::*;
 
-/// Has another process run `work` behind a slow link and exit, and asserts that it left the lock `a` free.
-fn leaves_nothing(work: impl FnOnce(ClientBuilder, &mut redis::Client) -> Result<()>) {
+/// Has another process run `work` behind a slow link and exit, and asserts that it left the lock free.
+fn leaves_nothing(lock: &str, work: impl FnOnce(ClientBuilder, &mut redis::Client) -> Result<()>) {
     if is_inside() {
         let url = |name| env::var(name).unwrap();
         let mut server = redis::Client::open(url("DIRECT_URL")).unwrap();
@@ -24,12 +24,12 @@ fn leaves_nothing(work: impl FnOnce(ClientBuilder, &mut redis::Client) -> Result
     let mut command = this_binary(thread::current().name().unwrap());
     (command.env("REDIS_URL", server.proxy().url())).env("DIRECT_URL", server.url());
     assert!(command.output().unwrap().status.success());
-    assert!(server.calls("del") > 0 && !exists(&server, "a"));
+    assert!(server.calls("del") > 0 && !exists(&server, lock));
 }
 
 #[test]
 fn a_background_release_is_made_though_the_server_has_dropped_its_script() {
-    leaves_nothing(|builder, server| {
+    leaves_nothing("a", |builder, server| {
         let client = builder.release_in_background().build()?;
         drop(client.mutex("b").lock()?);
         let guard = client.mutex("a").lock()?;
@@ -42,7 +42,7 @@ fn a_background_release_is_made_though_the_server_has_dropped_its_script() {
 #[cfg(feature = "async")]
 #[test]
 fn a_dropped_lease_is_released() {
-    leaves_nothing(|builder, _| {
+    leaves_nothing("a", |builder, _| {
         pollster::block_on(builder.build()?.mutex("a").lock_async()).map(drop)
     });
 }
@@ -50,12 +50,27 @@ fn a_dropped_lease_is_released() {
 #[cfg(feature = "async")]
 #[test]
 fn a_grant_to_a_dropped_future_is_given_back() {
-    leaves_nothing(|builder, server| {
+    leaves_nothing("a", |builder, server| {
         let future = crate::futures::begun(builder.build()?.mutex("a").lock_async());
         eventually("the grant", || {
             redis::Commands::exists(server, "a").unwrap()
         });
         drop(future);
+        Ok(())
+    });
+}
+
+#[cfg(feature = "async")]
+#[test]
+fn a_run_once_future_that_is_dropped_in_mid_job_frees_its_lock() {
+    leaves_nothing("leasehold:once:a", |builder, _| {
+        let once = builder.build()?.once("a", PATIENCE);
+        let (begun, has_begun) = crossbeam_channel::unbounded();
+        let hangs = async |_| {
+            begun.send(()).unwrap();
+            std::future::pending::<Result<&str>>().await
+        };
+        crate::futures::drop_when(once.run_async(hangs), || !has_begun.is_empty());
         Ok(())
     });
 }

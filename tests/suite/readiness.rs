@@ -14,6 +14,8 @@ fn verdict(client: &Client) -> String {
         Err(why) => format!("{why:?}").split('(').next().unwrap().into(),
     };
     let verdict = name(client.ready());
+    #[cfg(feature = "async")]
+    assert_eq!(name(pollster::block_on(client.ready_async())), verdict);
     assert_eq!(client.mutex("a").try_lock().is_ok(), verdict == "Ready");
     verdict
 }

@@ -318,21 +318,29 @@ fn finished_holds_and_waits_leave_no_key_tracked() -> Result<()> {
 }
 
 #[test]
-fn a_holders_watch_follows_its_slot_with_no_failed_renewal() -> Result<()> {
+fn a_holders_watch_follows_its_slot_without_waiting_for_a_renewal() -> Result<()> {
     let cluster = fixture::Cluster::launch(&fixture::Setup {
         failure_timeout: PATIENCE,
+        proxied: true,
         ..Default::default()
     });
-    let client = Client::connect(cluster.url())?;
-    let guard = client.mutex("a").lease(LONG).lock()?;
-    await_tracking(cluster.primary_of("a"));
-    for _ in 0..8 {
-        let target = cluster.move_slot("a");
-        let t = Instant::now();
-        await_tracking(target);
-        println!("BLIND {:?} {}", t.elapsed(), client.stats().renewals_failed);
-    }
-    cluster.primary_of("a").query::<()>(&["DEL", "a"]);
+    let guard = Client::connect(cluster.url())?
+        .mutex("a")
+        .lease(LONG)
+        .lock()?;
+    let source = cluster.primary_of("a");
+    await_tracking(source);
+    let others = cluster.servers().iter().filter(|it| *it != source);
+    let refuse = |it: &Server| {
+        it.proxy()
+            .add(Rule::refuse("EVALSHA", "LOADING the dataset"))
+    };
+    let rules = Vec::from_iter(others.map(|server| (server, refuse(server))));
+
+    let target = cluster.move_slot("a");
+    await_tracking(target);
+    (rules.into_iter()).for_each(|(server, rule)| server.proxy().remove(rule));
+    target.query::<()>(&["DEL", "a"]);
     await_end(&guard.watch());
     Ok(())
 }

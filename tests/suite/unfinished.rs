@@ -6,23 +6,23 @@ use leasehold::{Once, OnceFailure};
 use crate::support::process::{is_inside, this_binary};
 use crate::support::*;
 
-fn job(client: &Client) -> Once {
+pub fn job(client: &Client) -> Once {
     client.once("k", secs(600))
 }
 
 /// Runs the job, and gives the count that it was told.
-fn told(job: &Once) -> Result<u8> {
+pub fn told(job: &Once) -> Result<u8> {
     let outcome = job.run(|guard| Ok::<_, Error>([guard.unfinished_attempts() as u8]))?;
     Ok(outcome.value[0])
 }
 
 /// The write of a first attempt's mark.
-fn is_mark(request: &[u8]) -> bool {
+pub fn is_mark(request: &[u8]) -> bool {
     fixture::contains("\0\0\0\0\x01\r\n")(request)
 }
 
 /// A client behind the proxy, whose server has the scripts of run-once.
-fn warm(server: &Server, settings: impl FnOnce(ClientBuilder) -> ClientBuilder) -> Client {
+pub fn warm(server: &Server, settings: impl FnOnce(ClientBuilder) -> ClientBuilder) -> Client {
     let client = proxied(server, settings);
     told(&client.once("warm-up", ms(1))).unwrap();
     client

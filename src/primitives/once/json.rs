@@ -49,6 +49,26 @@ impl Once {
         let outcome = self.execute(|guard| Ok::<_, E>(encode(&work(guard)?)))?;
         Ok(self.target.named(|| decode(outcome))?)
     }
+
+    /// Like [`run_async`](Self::run_async), for a result that is stored as JSON. Needs the feature `async` too.
+    #[cfg(feature = "async")]
+    pub fn run_json_async<T, E, W, F>(
+        &self,
+        work: W,
+    ) -> impl Future<Output = Result<Outcome<T>, E>> + use<T, E, W, F>
+    where
+        T: Serialize + DeserializeOwned,
+        E: From<Error>,
+        W: FnOnce(super::Attempt) -> F,
+        F: Future<Output = Result<T, E>>,
+    {
+        let (once, patience) = (std::sync::Arc::new(self.clone()), self.patience());
+        async move {
+            let run = once.clone().execute_async(patience, work, |it| encode(&it));
+            let outcome = run.await?;
+            Ok(once.target.named(|| decode(outcome))?)
+        }
+    }
 }
 
 // A cause may quote the result, so these leave it out of the message.

@@ -1,5 +1,7 @@
 //! Running a request once, and replaying its result.
 
+#[cfg(feature = "async")]
+mod future;
 #[cfg(feature = "serde")]
 mod json;
 mod record;
@@ -16,6 +18,9 @@ use crate::base::Name;
 use crate::lease::{LONGEST, check_duration};
 use crate::wire::Interop;
 use crate::{Client, Error, Guard, Holder, Mode, OnceFailure, Result};
+
+#[cfg(feature = "async")]
+pub use future::Attempt;
 
 /// Redis refuses a string of 512 MiB.
 const LARGEST_RESULT: usize = 256 << 20;
@@ -42,8 +47,8 @@ const LARGEST_RESULT: usize = 256 << 20;
 /// next run is told, by [`Guard::unfinished_attempts`], and can look for the effect before it repeats it.
 /// With [`at_most_once`](Self::at_most_once) it does not run at all.
 ///
-/// An attempt that returned an error is remembered for the window. After any other ending, it is
-/// remembered from its start for the window and its [`max_hold`](Self::max_hold), or a day if it has none.
+/// An attempt that returned an error is remembered for the window. One that crashed is remembered from its
+/// start, for the window and its [`max_hold`](Self::max_hold), or a day if it has none.
 #[derive(Clone, Debug)]
 #[must_use = "nothing runs until `run` is called"]
 pub struct Once {
@@ -208,8 +213,7 @@ impl Once {
             return Ok(outcome);
         }
         let mut guard = match self.target.guard(Mode::Mutex, wait.patience()) {
-            // The holder may be only another duplicate on its way to the record.
-            Err(busy) if busy.is_busy() => return Ok(self.read(&wait)?.outcome().ok_or(busy)?),
+            Err(busy) if busy.is_busy() => return Ok(Found::unless_busy(self.read(&wait), busy)?),
             other => other?,
         };
         let unfinished = match self.read_as_holder(guard.view(), &wait) {
@@ -223,11 +227,17 @@ impl Once {
                 return Err(error.into());
             }
         };
-        self.begin(guard.view(), unfinished)?;
         guard.unfinished_attempts = unfinished;
+        let view = guard.view();
+        (self.write(view, self.opening_mark(unfinished)))
+            .and_then(|_| view.ensure_held())
+            .inspect_err(|_| self.settle(view, unfinished))?;
         let outcome = work(&guard)
-            .inspect_err(|_| self.settle(guard.view(), unfinished.saturating_add(1)))
-            .and_then(|result| Ok(self.finish(guard.view(), result)?));
+            .inspect_err(|_| self.settle(view, unfinished.saturating_add(1)))
+            .and_then(|result| {
+                let (record, kept) = self.record(result);
+                Ok(self.outcome(self.write(view, record), kept)?)
+            });
         // Once the result is stored a loss is harmless, and a failed release is retried.
         let _ = guard.unlock();
         outcome

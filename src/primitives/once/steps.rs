@@ -20,12 +20,29 @@ pub(super) enum Found {
 }
 
 impl Found {
+    /// What a call gives that found the lock `busy`, and then read the record again. The holder may have
+    /// been only another duplicate on its way to the record.
+    pub(super) fn unless_busy(found: Result<Self>, busy: Error) -> Result<Outcome<Vec<u8>>> {
+        match found {
+            Err(error) if error.is_unavailable() => Err(busy),
+            found => found?.outcome().ok_or(busy),
+        }
+    }
+
     pub(super) fn outcome(self) -> Option<Outcome<Vec<u8>>> {
         match self {
             Self::Result(outcome) => Some(outcome),
             Self::Attempts(_) => None,
         }
     }
+}
+
+/// A mark or a record, on its way to the store.
+pub(super) struct Write {
+    pub(super) bytes: Vec<u8>,
+    ttl: Duration,
+    /// It outlasts an outage for as long as the lock does.
+    pub(super) may_repeat: bool,
 }
 
 impl Once {
@@ -74,28 +91,33 @@ impl Once {
         }))
     }
 
-    /// Counts one more attempt, after `unfinished` others. The work may begin only once this succeeds.
-    pub(super) fn begin(&self, view: &View, unfinished: u32) -> Result<()> {
+    /// Counts one more attempt, after `unfinished` others. The work may begin only once this is stored.
+    pub(super) fn opening_mark(&self, unfinished: u32) -> Write {
         let attempts = unfinished.saturating_add(1);
-        let ttl = self.window + self.target.terms.max_hold.unwrap_or(LONGEST_WORK);
-        let may_repeat = self.target.engine.core.store.keeps_marks_apart();
-        (self.write(view, &Mark { attempts }.encode(), ttl, may_repeat))
-            .and_then(|()| view.ensure_held())
-            .inspect_err(|_| self.settle(view, unfinished))
+        Write {
+            bytes: Mark { attempts }.encode(),
+            ttl: self.window + self.target.terms.max_hold.unwrap_or(LONGEST_WORK),
+            may_repeat: self.target.engine.core.store.keeps_marks_apart(),
+        }
     }
 
     /// Leaves the count of attempts that stored no result, for one window from now. If this fails, the
-    /// mark only errs on the safe side.
+    /// opening mark stays, which errs on the safe side.
     pub(super) fn settle(&self, view: &View, attempts: u32) {
-        let ttl = match attempts {
-            0 => Duration::from_millis(1),
-            _ => self.window,
+        let mark = Write {
+            bytes: Mark { attempts }.encode(),
+            ttl: match attempts {
+                0 => Duration::from_millis(1),
+                _ => self.window,
+            },
+            may_repeat: false,
         };
-        let _ = self.write(view, &Mark { attempts }.encode(), ttl, false);
+        let _ = self.write(view, mark);
     }
 
-    /// Stores what the work gave. An error in `result` means that it ran, but has no result to store.
-    pub(super) fn finish(&self, view: &View, result: Result<Vec<u8>>) -> Result<Outcome<Vec<u8>>> {
+    /// The record of what the work gave, and the length of its header. An error in `result` or in that
+    /// length means that the work ran, but has no result to store.
+    pub(super) fn record(&self, result: Result<Vec<u8>>) -> (Write, Result<usize>) {
         let result = result.and_then(|bytes| self.check_size(bytes));
         let header = Record {
             fingerprint: self.hash(),
@@ -103,21 +125,31 @@ impl Once {
         }
         .header();
         // A result can be large, so the header goes on and comes off in place.
-        let (mut record, kept) = match result {
-            Ok(bytes) => (bytes, Ok(())),
+        let (mut bytes, kept) = match result {
+            Ok(bytes) => (bytes, Ok(header.len())),
             Err(error) => (Vec::new(), Err(error)),
         };
-        record.reserve_exact(header.len());
-        record.splice(..0, header.iter().copied());
+        bytes.reserve_exact(header.len());
+        bytes.splice(..0, header);
+        let record = Write {
+            bytes,
+            ttl: self.window,
+            may_repeat: true,
+        };
+        (record, kept)
+    }
+
+    /// What the call gives, once its [`record`](Self::record) has been `written`.
+    pub(super) fn outcome(
+        &self,
+        written: Result<Vec<u8>>,
+        header: Result<usize>,
+    ) -> Result<Outcome<Vec<u8>>> {
         let context = "the work ran, but its result was not stored";
-        (self.write(view, &record, self.window, true))
-            .map_err(|cause| cause.within(ErrorKind::Lost, context))?;
-        self.target.named(|| kept)?;
-        record.drain(..header.len());
-        Ok(Outcome {
-            value: record,
-            replayed: false,
-        })
+        let mut value = written.map_err(|cause| cause.within(ErrorKind::Lost, context))?;
+        value.drain(..self.target.named(|| header)?);
+        let replayed = false;
+        Ok(Outcome { value, replayed })
     }
 
     fn check_size(&self, result: Vec<u8>) -> Result<Vec<u8>> {
@@ -131,22 +163,28 @@ impl Once {
         Ok(result)
     }
 
-    /// A write is part of the work, so no deadline, cancellation or shutdown stops it. With `may_repeat`
-    /// it outlasts an outage for as long as the lock does.
-    fn write(&self, view: &View, record: &[u8], ttl: Duration, may_repeat: bool) -> Result<()> {
-        let (never, timeout) = (Cancel::new(), self.timeout_for(record.len()));
+    /// Gives back the bytes that it has written.
+    pub(super) fn write(&self, view: &View, write: Write) -> Result<Vec<u8>> {
+        let (wait, worthwhile) = (self.wait_for(&write), || write.may_repeat && view.is_held());
+        wait.through_outage(worthwhile, || self.try_write(view, &write, &wait))?;
+        Ok(write.bytes)
+    }
+
+    /// A write is part of the work, so no deadline, cancellation or shutdown stops it.
+    pub(super) fn wait_for(&self, write: &Write) -> Wait {
+        let (never, timeout) = (Cancel::new(), self.timeout_for(write.bytes.len()));
         let timeouts = (timeout, self.target.engine.core.outage_timeout());
-        let wait = Wait::new(Patience::Forever, timeouts, None, never);
+        Wait::new(Patience::Forever, timeouts, None, never)
+    }
+
+    /// The store checks the owner, and the key may be ours even if the hold has given up.
+    pub(super) fn try_write(&self, view: &View, write: &Write, wait: &Wait) -> Result<()> {
         view.stop_turns();
-        // The store checks the owner, and the key may be ours even if the hold has given up.
-        let write = || {
-            (self.target).ask(Mode::Mutex, view.claim().id, |store, claim, _| {
-                (store.write_record(claim, record, ttl, wait.request_deadline())?)
-                    .then_some(())
-                    .ok_or_else(|| Error::new(ErrorKind::Lost, "the lock's key is gone"))
-            })
-        };
-        wait.through_outage(|| may_repeat && view.is_held(), write)
+        (self.target).ask(Mode::Mutex, view.claim().id, |store, claim, _| {
+            (store.write_record(claim, &write.bytes, write.ttl, wait.request_deadline())?)
+                .then_some(())
+                .ok_or_else(|| Error::new(ErrorKind::Lost, "the lock's key is gone"))
+        })
     }
 
     /// The time for a request that carries `bytes` of result.

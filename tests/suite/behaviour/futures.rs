@@ -20,6 +20,24 @@ behaviours! {
         block_on(there.try_lock_async())?.release()?;
     }
 
+    fn among_duplicate_futures_one_runs_and_a_failure_is_told_to_the_next(world) {
+        let jobs = [&world.client, &world.another()].map(|client| client.once("k", PATIENCE));
+        let declined = async |_| Err::<&str, _>(Error::new(Denied, "declined"));
+        fails(block_on(jobs[0].run_async(declined)), Denied, "declined");
+        assert!(jobs[1].holder()?.is_none());
+
+        let outcomes = in_parallel(8, |index| {
+            let work = async |attempt: leasehold::Attempt| {
+                let refused = jobs[1].clone().wait(Duration::ZERO).run_async(declined);
+                assert_eq!(kind(refused.await), Busy);
+                Ok::<_, Error>([attempt.unfinished_attempts() as u8])
+            };
+            block_on(jobs[index % 2].run_async(work)).unwrap()
+        });
+        assert!(outcomes.iter().all(|outcome| outcome.value == [1]));
+        assert_eq!(outcomes.iter().filter(|outcome| !outcome.replayed).count(), 1);
+    }
+
     fn futures_share_permits_and_reading_but_not_writing(world) {
         let (pool, book) = (world.client.semaphore("s", 3), world.client.rw_lock("rw"));
         let _two = block_on(pool.many(2).acquire_async())?;

@@ -2,6 +2,7 @@
 
 mod cancelling;
 mod faults;
+mod once;
 mod runtimes;
 
 use std::pin::Pin;
@@ -26,4 +27,17 @@ pub fn begun<T: 'static>(
 #[track_caller]
 pub fn await_waiting(client: &Client, count: u64) {
     eventually("the futures to wait", || client.stats().waiting == count);
+}
+
+/// Polls the future until `has_come`, and then drops it.
+pub fn drop_when<T>(future: impl Future<Output = T>, has_come: impl Fn() -> bool) {
+    let mut future = Box::pin(future);
+    eventually("the moment to drop it", || {
+        let context = &mut Context::from_waker(Waker::noop());
+        has_come() || {
+            assert!(future.as_mut().poll(context).is_pending());
+            false
+        }
+    });
+    within(SLACK, || drop(future));
 }

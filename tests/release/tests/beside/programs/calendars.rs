@@ -82,3 +82,13 @@ fn runs_come_at_the_same_times() {
         }
     });
 }
+
+#[test]
+fn a_timed_wait_meets_the_simulated_clock_alike() {
+    let server = Server::start();
+    breaks::compare(|cases| {
+        cases.both("a skip ends a timed wait", |build| {
+            (Peer::start(build, &server).ask("skip_wait", &json!({}))).to_string()
+        });
+    });
+}

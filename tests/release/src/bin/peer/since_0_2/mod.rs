@@ -29,6 +29,7 @@ pub fn answer(client: &Client, request: &Request) -> Option<Result<Value>> {
         "run_if_due" => schedules::run_if_due(client, request),
         "last_run" => schedules::last_run(client, request),
         "calendar" => schedules::simulate(request),
+        "skip_wait" => waiters::is_ended_by_a_skip().map(Value::from),
         "lead" => elections::lead(client, request).map(Value::from),
         "leader" => elections::leader(client, request),
         "follow" => elections::follow(client, request),

@@ -39,3 +39,16 @@ pub fn of_lock(client: &Client, request: &Request) -> Result<Value> {
         })
     })))
 }
+
+/// Whether a timed wait ends early when the simulator moves the clock past its deadline.
+pub fn is_ended_by_a_skip() -> Result<bool> {
+    let (client, wait) = (Client::in_memory(), Duration::from_secs(5));
+    let (simulator, lock, started) = (client.simulator()?, client.mutex("a"), Instant::now());
+    let _rival = simulator.rival("a")?;
+    let waiter = thread::spawn(move || lock.try_lock_for(wait).map(drop));
+    while client.stats().waiting == 0 && !waiter.is_finished() {
+        thread::yield_now();
+    }
+    simulator.advance(wait);
+    Ok(waiter.join().unwrap().is_err() && started.elapsed() < wait)
+}
