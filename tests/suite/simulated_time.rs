@@ -36,6 +36,8 @@ fn every_timed_wait_ends_once_the_clock_has_passed_its_deadline() -> Result<()> 
     let timed = Vec::from_iter(waits.iter().copied().map(start));
 
     simulator.advance(HOUR / 2);
+    // After its first second, a thread in the local line has no timer but its deadline.
+    endless.stays_blocked_for(secs(2));
     timed.iter().for_each(|it| it.stays_blocked_for(ms(20)));
     simulator.advance(HOUR / 2);
     timed

@@ -1,6 +1,7 @@
 //! Threads that wait, and what this build sees of a lock's waiters.
 
 use std::thread;
+use std::time::{Duration, Instant};
 
 use leasehold::{Client, Result};
 use serde_json::{Value, json};
