@@ -75,7 +75,8 @@ fn with_no_socket_to_be_had_locks_are_renewed_and_waited_for() {
     alone(|| {
         let server = Server::start();
         let (lock, other) = (direct(&server).mutex("a"), direct(&server).mutex("a"));
-        limit(libc::RLIMIT_NOFILE, 0);
+        // Standard input takes the one descriptor. With a limit of 0, Linux would refuse `poll` too.
+        limit(libc::RLIMIT_NOFILE, 1);
         let refused = Client::connect(server.url());
         let guard = lock.lease(SHORT).lock().unwrap();
         let waiter = waiter(&other).blocked();
@@ -143,7 +144,7 @@ fn an_endless_reply_is_a_short_error() {
 fn a_long_error_reply_is_cut_short() {
     let start = format!("-NOAUTH {}\r\n", "x".repeat(60_000)).leak();
     let error = error(Client::connect(endless(start, start)));
-    let source = std::error::Error::source(&error).unwrap();
+    let source = error.underlying().unwrap();
     assert!(error.to_string().len() < 1000 && source.to_string().len() < 1000);
 }
 

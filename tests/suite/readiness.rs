@@ -123,3 +123,25 @@ fn it_tries_each_primary_once_and_leaves_no_key() {
     let _guard = client.mutex("b").lock().unwrap();
     assert_eq!(verdict(&lazy(shards.servers()[0].url())), "Refused");
 }
+
+#[test]
+fn a_server_that_has_lost_its_data_is_holding_back() -> Result<()> {
+    let server = Server::start();
+    let client = direct(&server);
+    let _guard = client.mutex("b").lock()?;
+    server.restart();
+    eventually("the holder to reclaim", || client.stats().reclaimed > 0);
+    assert_eq!(verdict(&client), "HoldingBack");
+    Ok(())
+}
+
+#[test]
+fn a_server_that_evicts_is_ready_only_if_locks_are_safe_there() {
+    for (policy, why) in [("allkeys-lru", "Refused"), ("volatile-lru", "Ready")] {
+        let server = Server::start_with(&["--maxmemory", "50mb", "--maxmemory-policy", policy]);
+        let client = lazy(server.url());
+        assert_eq!(client.ready().is_ok(), why == "Ready");
+        assert_eq!(server.keys(), [""; 0]);
+        assert_eq!(verdict(&client), why);
+    }
+}

@@ -278,8 +278,7 @@ pub(super) fn probe(name: &Name) -> Request<'static> {
 pub(super) fn ready(name: &Name, lease: Duration) -> Request<'static> {
     let mut request = Request::script(&scripts::READY, 2);
     (request.command.arg(name.key())).arg(HelperKeys::of(name).counter());
-    request.lease = Some(lease);
-    request.replicated()
+    request.granting(lease)
 }
 
 pub(super) fn types(keys: &[&[u8]]) -> Request<'static> {
