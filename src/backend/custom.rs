@@ -3,6 +3,7 @@
 //! A panic would otherwise escape from a guard's drop, leave a claim unreleased, or end a thread
 //! that other locks' renewals are queued for.
 
+use std::cell::Cell;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::{Duration, Instant};
 
@@ -25,13 +26,15 @@ fn renewal<'a>(request: &Renew<'a>) -> store::Renew<'a> {
 
 impl<S: Store> Backend for Custom<S> {
     fn acquire(&self, request: &Acquire<'_>) -> Result<Acquired> {
-        let mut theirs = store::Acquire::new(request.claim, request.ttl, request.deadline);
+        let free_in = Cell::new(None);
+        let mut theirs =
+            store::Acquire::new(request.claim, request.ttl, request.deadline).noting(&free_in);
         if let Some(waker) = request.waker {
             theirs = theirs.with_waker(waker);
         }
         Ok(match shield("acquire", || self.0.acquire(&theirs))? {
             Some(grant) => Acquired::Granted(Grant::new(grant.token())),
-            None => theirs.free_in().map_or(Acquired::Busy, Acquired::InLine),
+            None => free_in.get().map_or(Acquired::Busy, Acquired::InLine),
         })
     }
 

@@ -207,12 +207,10 @@ impl Trial<'_> {
             Claim::new(&self.key, Mode::Mutex)?,
             Claim::new(&self.key, Mode::Mutex)?,
         );
-        let ((bell, waker), is_taken) = (Bell::new(), Cell::new(false));
+        let ((bell, waker), free_in) = (Bell::new(), Cell::new(None));
         let wait = |claim| {
             let request = Acquire::new(claim, LONG, by()).with_waker(&waker);
-            let grant = self.store.acquire(&request);
-            is_taken.set(is_taken.get() || request.free_in().is_some());
-            grant
+            self.store.acquire(&request.noting(&free_in))
         };
         require(
             wait(&quitter)?.is_none() && wait(&waiter)?.is_none(),
@@ -220,7 +218,7 @@ impl Trial<'_> {
         )?;
         self.release(&quitter, Duration::ZERO)?;
         self.release(&holder, Duration::ZERO)?;
-        let is_woken = !is_taken.get() || bell.sleep(Some(Instant::now() + LATE));
+        let is_woken = free_in.get().is_none() || bell.sleep(Some(Instant::now() + LATE));
         require(
             is_woken,
             "a waker that was taken must be woken by a release",

@@ -18,8 +18,8 @@ pub struct Acquire<'a> {
     pub deadline: Instant,
     /// `None` if the caller will not wait for a busy key.
     waker: Option<&'a Waker>,
-    /// What the store said when it took the waker.
-    free_in: Cell<Option<Duration>>,
+    /// Gets what the store says when it takes the waker.
+    free_in: Option<&'a Cell<Option<Duration>>>,
 }
 
 impl<'a> Acquire<'a> {
@@ -30,7 +30,7 @@ impl<'a> Acquire<'a> {
             ttl,
             deadline,
             waker: None,
-            free_in: Cell::new(None),
+            free_in: None,
         }
     }
 
@@ -46,9 +46,10 @@ impl<'a> Acquire<'a> {
         self.waker
     }
 
-    /// How soon the key could expire, if the store has taken the waker.
-    pub(crate) fn free_in(&self) -> Option<Duration> {
-        self.free_in.get()
+    /// If the store takes the waker, `free_in` gets how soon the key could expire.
+    pub(crate) fn noting(mut self, free_in: &'a Cell<Option<Duration>>) -> Self {
+        self.free_in = Some(free_in);
+        self
     }
 
     /// For a store that finds the key busy: takes the waker that ends the caller's pause. `None`
@@ -60,7 +61,7 @@ impl<'a> Acquire<'a> {
     /// [releases](super::Store::release) the claim, so that the store can forget the waker.
     pub fn take_waker(&self, free_in: Duration) -> Option<Waker> {
         let waker = self.waker?.clone();
-        self.free_in.set(Some(free_in));
+        self.free_in.inspect(|cell| cell.set(Some(free_in)));
         Some(waker)
     }
 }

@@ -2,7 +2,7 @@
 //!
 //! A server's *life* is a span in which it keeps all that it acknowledges. A restart, a promotion or a
 //! forward step of its clock ends one life and begins the next. Holders then reclaim their locks, and
-//! new grants wait. `docs/architecture.md` has the protocol.
+//! new grants wait. `docs/data-loss.md` has the protocol.
 
 pub(super) mod clock;
 pub(super) mod facts;

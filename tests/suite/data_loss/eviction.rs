@@ -137,12 +137,12 @@ fn what_a_crashed_holder_leaves_expires_and_is_removed_by_later_locks() -> Resul
         .mutex("{a}1")
         .fixed_lease(SHORT)
         .lock()?
-        .leave_to_expire();
+        .leave_to_expire()?;
     client
         .rw_lock("{a}2")
         .fixed_lease(SHORT)
         .write()?
-        .leave_to_expire();
+        .leave_to_expire()?;
     assert_eq!(without_expiry(&server).len(), 3);
     eventually("later locks to tidy up", || {
         drop(client.mutex("{a}3").lock().unwrap());
