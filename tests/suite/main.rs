@@ -35,11 +35,13 @@ mod peers;
 mod processes;
 mod properties;
 mod quorum;
+mod readiness;
 mod renewal;
 mod reporting;
 mod restrictions;
 mod schedules;
 mod servers;
+mod simulated_time;
 #[cfg(target_os = "linux")]
 mod sleep;
 mod stored;

@@ -316,3 +316,45 @@ fn finished_holds_and_waits_leave_no_key_tracked() -> Result<()> {
     }
     Ok(())
 }
+
+#[test]
+fn a_holders_watch_follows_its_slot_without_waiting_for_a_renewal() -> Result<()> {
+    let cluster = fixture::Cluster::launch(&fixture::Setup {
+        failure_timeout: PATIENCE,
+        proxied: true,
+        ..Default::default()
+    });
+    let guard = Client::connect(cluster.url())?
+        .mutex("a")
+        .lease(LONG)
+        .lock()?;
+    let source = cluster.primary_of("a");
+    await_tracking(source);
+    let others = cluster.servers().iter().filter(|it| *it != source);
+    let refuse = |it: &Server| {
+        it.proxy()
+            .add(Rule::refuse("EVALSHA", "LOADING the dataset"))
+    };
+    let rules = Vec::from_iter(others.map(|server| (server, refuse(server))));
+
+    let target = cluster.move_slot("a");
+    await_tracking(target);
+    (rules.into_iter()).for_each(|(server, rule)| server.proxy().remove(rule));
+    target.query::<()>(&["DEL", "a"]);
+    await_end(&guard.watch());
+    Ok(())
+}
+
+#[test]
+fn a_server_that_closes_idle_connections_closes_the_watchers_only_once() -> Result<()> {
+    let server = Server::start_with(&["--timeout", "1"]);
+    let guard = proxied(&server, usual).mutex("a").lease(LONG).lock()?;
+    let openings = || server.calls("hello") / 2;
+    eventually("the connection to be replaced", || openings() >= 2);
+    outlasts(&guard.watch(), secs(5));
+    // A busy machine can be late with a heartbeat, though hardly twice.
+    assert!(openings() <= 3, "{}", openings());
+    server.query::<()>(&["DEL", "a"]);
+    await_end(&guard.watch());
+    Ok(())
+}

@@ -1,6 +1,7 @@
 //! Threads that wait, and what this build sees of a lock's waiters.
 
 use std::thread;
+use std::time::{Duration, Instant};
 
 use leasehold::{Client, Result};
 use serde_json::{Value, json};
@@ -38,4 +39,17 @@ pub fn of_lock(client: &Client, request: &Request) -> Result<Value> {
             "deadlock": waiter.deadlock(),
         })
     })))
+}
+
+/// Whether a timed wait ends early when the simulator moves the clock past its deadline.
+pub fn is_ended_by_a_skip() -> Result<bool> {
+    let (client, wait) = (Client::in_memory(), Duration::from_secs(5));
+    let (simulator, lock, started) = (client.simulator()?, client.mutex("a"), Instant::now());
+    let _rival = simulator.rival("a")?;
+    let waiter = thread::spawn(move || lock.try_lock_for(wait).map(drop));
+    while client.stats().waiting == 0 && !waiter.is_finished() {
+        thread::yield_now();
+    }
+    simulator.advance(wait);
+    Ok(waiter.join().unwrap().is_err() && started.elapsed() < wait)
 }
