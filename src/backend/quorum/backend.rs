@@ -5,6 +5,8 @@ use std::task::Waker;
 use std::time::{Duration, Instant};
 
 use super::granting::Outcome;
+use super::member::Member;
+use super::poll::Poll;
 use super::presence::Presence;
 use super::store::Quorum;
 use super::waiter;
@@ -13,6 +15,7 @@ use crate::backend::ledger::Ledger;
 use crate::backend::waiter::Waiter;
 use crate::backend::{Acquire, Acquired, Backend, Release, Renew, Renewal};
 use crate::net::Via;
+use crate::rt::executor::Lane;
 use crate::wire::Claim;
 use crate::{Holder, Result};
 
@@ -23,6 +26,16 @@ impl Backend for Quorum {
             Outcome::Granted(grant) => Acquired::Granted(grant),
             Outcome::Busy(_) => Acquired::Busy,
         })
+    }
+
+    fn probe(&self, claim: &Claim, deadline: Instant) -> Result<()> {
+        self.roster.ensure_votes(deadline)?;
+        let claim = claim.clone();
+        let probe = move |member: &Member| {
+            member.ensure_vote()?;
+            member.timed(|store| store.probe(&claim, deadline))
+        };
+        Poll::of_all((&self.members, Lane::Member), deadline, probe).majority(|()| true)
     }
 
     fn renew(&self, renew: &Renew<'_>) -> Result<Renewal> {

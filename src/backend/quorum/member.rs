@@ -8,6 +8,7 @@ use parking_lot::Mutex;
 
 use crate::backend::redis::{RedisStore, Roll, Standing};
 use crate::rt::Runtime;
+use crate::rt::clock::Moment;
 use crate::{Error, Result};
 
 /// A member's speed is the best of this many round trips, which leaves out the client's own pauses.

@@ -25,13 +25,20 @@ pub(super) struct Presence {
     pub(super) tokens: OnceLock<(u64, u64)>,
     /// The claim's mode, until a writer becomes a reader.
     pub(super) mode: Mutex<Mode>,
-    /// The latest that any member may keep a version of the claim's run-once record.
-    pub(super) record_until: Mutex<Moment>,
+    pub(super) job: Mutex<Job>,
     /// The lease that it first asked for.
     ttl: Duration,
     /// Once it is being given back, nothing may write its key again.
     is_over: AtomicBool,
     shares: Vec<Mutex<Share>>,
+}
+
+/// What the holder has read or written of its run-once job.
+#[derive(Default)]
+pub(super) struct Job {
+    /// The latest that any member may keep one of its versions.
+    pub(super) kept_until: Option<Moment>,
+    pub(super) has_result: bool,
 }
 
 /// What is known of the key on one member.
@@ -77,7 +84,7 @@ impl Presence {
             claim: claim.clone(),
             tokens: OnceLock::new(),
             mode: Mutex::new(claim.mode),
-            record_until: Mutex::new(Moment::now()),
+            job: Mutex::default(),
             ttl,
             is_over: AtomicBool::new(false),
             shares: members.all.iter().map(|_| Mutex::default()).collect(),

@@ -11,6 +11,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use super::poll::Poll;
+use super::presence::Job;
 use super::store::Quorum;
 use crate::Result;
 use crate::backend::ledger::{Ledger, Part, position};
@@ -41,6 +42,11 @@ fn successor(old: &Record, version: Version, value: &[u8], ttl: Option<Duration>
         ttl,
         version_ttl: ttl.map(|ttl| ttl.max(old.version_ttl.unwrap_or(ENDED_FOR))),
     }
+}
+
+/// A mark starts with a zero byte.
+fn is_result(value: &[u8]) -> bool {
+    value.first().is_some_and(|it| *it != 0)
 }
 
 fn text(record: &Record) -> String {
@@ -134,8 +140,10 @@ impl Quorum {
     pub(super) fn read_job(&self, claim: &Claim, by: Instant) -> Result<Option<Vec<u8>>> {
         let newest = self.newest((&claim.name, JOB), self.token_of(claim), by)?;
         if let Some(presence) = self.presence_of(claim) {
-            *presence.record_until.lock() =
-                Moment::now() + newest.record.version_ttl.unwrap_or(ENDED_FOR);
+            *presence.job.lock() = Job {
+                kept_until: newest.record.version_ttl.map(|ttl| Moment::now() + ttl),
+                has_result: is_result(&newest.record.value),
+            };
         }
         let value = newest.record.value;
         Ok((newest.is_settled && !value.is_empty()).then(|| value.to_vec()))
@@ -154,15 +162,20 @@ impl Quorum {
         else {
             return Ok(false);
         };
-        let mut until = presence.record_until.lock();
-        *until = (*until).max(Moment::now() + ttl);
+        let mut job = presence.job.lock();
+        // A mark never replaces a result.
+        if job.has_result && value.first() == Some(&0) {
+            return Ok(true);
+        }
+        job.has_result = is_result(value);
+        job.kept_until = job.kept_until.max(Some(Moment::now() + ttl));
         let record = Record {
             version: next_version(token),
             value: value.into(),
             ttl: Some(ttl),
-            version_ttl: Some(until.left()),
+            version_ttl: job.kept_until.map(Moment::left),
         };
-        drop(until);
+        drop(job);
         self.write((&claim.name, JOB), record, by)
     }
 
@@ -174,7 +187,7 @@ impl Quorum {
         by: Instant,
     ) -> Result<Option<Duration>> {
         let record = self.newest((name, JOB), None, by)?.record;
-        Ok((record.ttl).filter(|_| record.value.first().is_some_and(|it| *it != 0)))
+        Ok((record.ttl).filter(|_| is_result(&record.value)))
     }
 }
 

@@ -6,6 +6,7 @@ mod refusals;
 mod restarts;
 
 use fixture::{Proxy, Setup, Shards};
+use leasehold::NotReady;
 
 use crate::support::*;
 

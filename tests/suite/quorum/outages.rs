@@ -17,6 +17,7 @@ fn goes_on_without_a_minority(fault: fn(&Server)) -> Result<()> {
         for client in [&early, &late] {
             within(PATIENCE, || {
                 (0..10).try_for_each(|_| client.mutex("a").try_lock()?.unlock())?;
+                client.ready().map_err(|it| it.error().clone())?;
                 client.rw_lock("b").write()?.unlock()
             })?;
         }
@@ -179,7 +180,8 @@ fn without_a_majority_calls_name_the_members_and_a_holder_is_told() -> Result<()
             "{error:?}"
         );
     }
-    assert!(!guard.is_held());
+    await_end(&guard.watch());
+    assert!(matches!(client.ready(), Err(NotReady::Unreachable(_))));
     eventually("partial locks to go", || {
         lock_keys(&quorum.members()[0]).is_empty()
     });

@@ -34,6 +34,7 @@ fn a_holder_keeps_its_lock_while_every_member_in_turn_restarts_empty() -> Result
         let error = elsewhere(|| error(other.try_lock()));
         error.kind() == Unavailable && error.message().contains("new locks are held back for")
     });
+    assert!(matches!(client.ready(), Err(NotReady::HoldingBack(_))));
     let (waiter, token) = (waiter(&other), held.0.fencing_token());
     outlasts(&held.0.watch(), lease);
     held.0.unlock().and(held.1.unlock())?;
@@ -136,6 +137,32 @@ fn records_outlive_a_restart_of_every_member_and_of_every_client() -> Result<()>
     assert_eq!(run("small:{a}", b"second")?, b"first");
     assert_eq!(run("large", b"second")?, large);
     assert!(quorum.client().schedule("job").paused()?.is_some());
+    Ok(())
+}
+
+#[test]
+fn a_result_that_arrives_after_the_next_holder_has_read_the_record_is_refused() -> Result<()> {
+    let quorum = Quorum::of(3);
+    let ((slow, proxies), other) = (quorum.client_apart(), quorum.client());
+    let hold_back = |it: &Proxy, text| it.on(fixture::contains(text), Action::HoldRequest);
+    let results = Vec::from_iter(proxies.iter().map(|it| hold_back(it, "overtaken")));
+    let first = task(move || slow.once("job", PATIENCE).run(|_| Result::Ok("overtaken")));
+    results.iter().for_each(|it| it.wait());
+    for member in quorum.members() {
+        member.query::<()>(&["DEL", &lock_keys(member)[0]]);
+    }
+    let marks = Vec::from_iter(
+        quorum
+            .members()
+            .iter()
+            .map(|it| hold_back(it.proxy(), "\nwrite\r")),
+    );
+    let second = task(move || other.once("job", PATIENCE).run(|_| Result::Ok("second")));
+    marks.iter().for_each(|it| it.wait());
+    results.iter().for_each(|it| it.release());
+    fails(first.join(), Lost, "its result was not stored");
+    marks.iter().for_each(|it| it.release());
+    assert_eq!(second.join()?.value, b"second");
     Ok(())
 }
 
