@@ -118,16 +118,20 @@ impl waiter::Waiter for Waiter {
             self.desert(place, request.claim);
             return Err(error);
         }
-        match place.waiter.ask(&Acquire {
+        let answer = place.waiter.ask(&Acquire {
             deadline,
             ..*request
-        }) {
+        });
+        let answered = Instant::now();
+        match answer {
             Ok(Answer::Granted(grant)) => self.contend(request, Some((place, grant))),
             Ok(Answer::Busy(_)) if self.is_stuck(&mut place, request) => {
                 self.desert(place, request.claim);
                 Ok(Answer::Again)
             }
             Ok(Answer::Busy(pause)) => {
+                // A look must not make the waiter late to refresh its ticket.
+                let pause = pause.saturating_sub(answered.elapsed());
                 let soon = (place.seemed_stuck).then(|| place.look_at - Instant::now());
                 place.has_waited = true;
                 self.place = Some(place);

@@ -10,7 +10,8 @@ fn goes_on_without_a_minority(fault: fn(&Server)) -> Result<()> {
         let (count, faulty) = [(3, 0..1), (3, 2..3), (5, 0..2)][case].clone();
         let quorum = Quorum::of(count);
         let early = quorum.client();
-        let guard = early.mutex("held").lease(SHORT).lock()?;
+        let guard = early.mutex("held").lease(SLACK).lock()?;
+        let expiry = Instant::now() + SLACK;
         quorum.members()[faulty].iter().for_each(fault);
         // One timeout takes twice as long as this, and the slow member's round trips take longer still.
         let late = within(PATIENCE, || quorum.client());
@@ -27,7 +28,7 @@ fn goes_on_without_a_minority(fault: fn(&Server)) -> Result<()> {
         assert_eq!(within(PATIENCE, || run(&late, "second"))?.value, b"first");
 
         let waiter = waiter(&late.mutex("held")).blocked();
-        outlasts(&guard.watch(), SHORT * 5 / 4);
+        outlasts(&guard.watch(), expiry - Instant::now());
         let token = guard.fencing_token();
         within(PATIENCE, || guard.unlock().and(waiter.join())).map(|next| assert!(next > token))
     })
