@@ -6,9 +6,9 @@ use std::task::Waker;
 
 use parking_lot::Mutex;
 
-use super::machine::{Acquisition, Step};
+use super::acquisition::{Acquisition, Step};
+use super::machine::limits::Patience;
 use super::target::Target;
-use super::wait::Patience;
 use crate::insight::MOST_HOLDS;
 use crate::lease::{Hold, UnderWay, View, owner, reentry};
 use crate::rt::wakers::{self, Bell};

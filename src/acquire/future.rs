@@ -4,10 +4,11 @@ use std::sync::{Arc, OnceLock};
 use std::task::Waker;
 use std::time::{Duration, Instant};
 
+use super::acquisition::{Acquisition, Step};
 use super::driver::advance;
-use super::machine::{Acquisition, Step};
+use super::machine::limits::Patience;
 use super::target::Target;
-use super::wait::{Patience, Subscriptions};
+use super::wait::Subscriptions;
 use crate::backend::Parking;
 use crate::lease::{Active, Ending, Engine, Hold, Parting, UnderWay, owner};
 use crate::rt::promise::{Promise, Woken};
@@ -61,7 +62,7 @@ pub(crate) async fn acquire(target: &Target, mode: Mode, patience: Patience) -> 
             let message = "lost: it was granted twice, and its future was not polled in time";
             return Err(Error::new(ErrorKind::Lost, message));
         }
-        is_last_try = patience.is_spent();
+        is_last_try = patience.is_spent(Instant::now());
     }
 }
 
@@ -115,9 +116,6 @@ impl Errand {
 impl Work for Errand {
     fn run(&mut self, may_wait: bool) -> Progress {
         self.subscriptions = None;
-        if self.outcome.is_settled() {
-            self.acquisition.share_outage();
-        }
         self.acquisition.parking = match may_wait {
             true => Parking::IfFree,
             false => Parking::Never,

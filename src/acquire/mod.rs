@@ -1,14 +1,14 @@
 //! Getting a lock: the one path by which every primitive acquires. It knows nothing of Redis.
 //!
-//! An [`Acquisition`](machine::Acquisition) is a state machine that never sleeps, and [`blocking`] runs
-//! one on the caller's thread. `future` runs one for a task. This layer calls `held`, which never calls it.
+//! `machine` decides what to do, and an [`Acquisition`](acquisition::Acquisition) does it. Neither sleeps:
+//! [`blocking`] does that on the caller's thread, and `future` for a task.
 
+mod acquisition;
 mod driver;
 #[cfg(feature = "async")]
 pub(crate) mod future;
 mod line;
 mod machine;
-mod outage;
 mod queue;
 #[cfg(feature = "async")]
 pub(crate) mod request;
@@ -17,5 +17,6 @@ mod wait;
 
 pub(crate) use driver::blocking;
 pub(crate) use line::Lines;
+pub(crate) use machine::limits::Patience;
 pub(crate) use target::Target;
-pub(crate) use wait::{Patience, Wait};
+pub(crate) use wait::{Wait, await_releases};

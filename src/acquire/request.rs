@@ -97,8 +97,7 @@ where
             }
             // A pause is so short that an interrupt need not end it.
             None => Progress::Sleep(
-                self.wait
-                    .wake_by(Some(Instant::now() + self.backoff.pause())),
+                self.wait.limits().wake_by(Some(Instant::now() + self.backoff.pause())),
             ),
         }
     }
@@ -111,7 +110,7 @@ where
                 .ensure_none()
                 .and(Err(Error::unavailable(message)))
         };
-        (!self.outcome.is_settled() && self.wait.is_late(waited))
+        (!self.outcome.is_settled() && self.wait.limits().is_late(self.wait.now(), waited))
             .then(|| self.outcome.fill(error()))
     }
 }

@@ -5,7 +5,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::line::Lines;
-use super::wait::{Patience, Wait};
+use super::machine::limits::Patience;
+use super::wait::Wait;
 use crate::base::Name;
 use crate::insight::LongWaits;
 use crate::lease::{Engine, Terms, owner};

@@ -1,4 +1,4 @@
-//! How long one call may wait, and what can end it early.
+//! One call's wait: the deadlines of its requests, and what can end it early.
 
 use std::cell::{Cell, OnceCell};
 use std::fmt;
@@ -6,9 +6,12 @@ use std::sync::Arc;
 use std::task::Waker;
 use std::time::{Duration, Instant};
 
+use super::machine::RELEASE_UNANSWERED;
+use super::machine::limits::{Limits, Now, Patience};
 use crate::backend::Caller;
+use crate::base::Name;
 use crate::insight::Enrolled;
-use crate::lease::{Earlier, Unanswered};
+use crate::lease::Unanswered;
 use crate::rt::backoff::Backoff;
 use crate::rt::promise::Subscription;
 use crate::rt::simulated::Stopwatch;
@@ -16,14 +19,7 @@ use crate::rt::times::GRACE;
 use crate::rt::wakers::Bell;
 use crate::{Cancel, Error, ErrorKind, Result};
 
-/// How long a caller waits for a busy lock.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Patience {
-    None,
-    Until(Instant),
-    Forever,
-}
-
+/// The forms that read the clock, which the state machine never does.
 impl Patience {
     pub(crate) fn lasting(wait: Duration) -> Self {
         Self::before(Instant::now().checked_add(wait))
@@ -38,48 +34,6 @@ impl Patience {
     #[cfg(feature = "async")]
     pub(crate) fn afresh(self) -> Self {
         self.deadline().map_or(self, Self::until)
-    }
-
-    fn before(deadline: Option<Instant>) -> Self {
-        deadline
-            .filter(|deadline| deadline.checked_add(GRACE).is_some())
-            .map_or(Self::Forever, Self::Until)
-    }
-
-    /// Brings a request's usual deadline within the caller's own, and its grace.
-    fn bound(self, usual: Instant, now: Instant) -> Instant {
-        match self {
-            Self::Until(deadline) => usual.min((now + GRACE).clamp(deadline, deadline + GRACE)),
-            Self::None | Self::Forever => usual,
-        }
-    }
-
-    /// The deadline of a request that only tidies up, which is not worth a long wait.
-    fn parting_deadline(self, now: Instant) -> Instant {
-        match self {
-            Self::Until(deadline) => deadline.min(now) + GRACE,
-            Self::None | Self::Forever => now + GRACE,
-        }
-    }
-
-    /// Whether so little of the grace is left that only tidying up should be begun.
-    pub(crate) fn is_overrun(self) -> bool {
-        matches!(self, Self::Until(deadline) if Instant::now() >= deadline + GRACE / 2)
-    }
-
-    pub(super) fn deadline(self) -> Option<Instant> {
-        match self {
-            Self::Until(deadline) => Some(deadline),
-            Self::None | Self::Forever => None,
-        }
-    }
-
-    pub(super) fn is_spent(self) -> bool {
-        match self {
-            Self::None => true,
-            Self::Until(deadline) => Instant::now() >= deadline,
-            Self::Forever => false,
-        }
     }
 }
 
@@ -151,14 +105,25 @@ impl Interrupts {
     }
 }
 
+/// Returns once this client's posted releases of the name have been answered.
+pub(crate) fn await_releases(all: &Unanswered, name: &Name, deadline: Instant) -> Result<()> {
+    let Some(posted) = all.of(name) else {
+        return Ok(());
+    };
+    let (bell, waker) = Bell::new();
+    while all.subscribe(posted, &waker) {
+        if !bell.sleep(Some(deadline)) {
+            return Err(Error::unavailable(RELEASE_UNANSWERED).in_doubt(false));
+        }
+    }
+    Ok(())
+}
+
 /// The time limits of one call.
 pub(crate) struct Wait {
-    pub(crate) started: Instant,
-    patience: Patience,
+    limits: Limits,
     /// Set if a simulator can bring the deadline nearer.
     pub(super) stopwatch: Option<Stopwatch>,
-    request_timeout: Duration,
-    outage_timeout: Duration,
     pub(crate) interrupts: Interrupts,
     /// When the outage began, if the call is in one. No request then outlasts the `outage_timeout`
     /// and its grace.
@@ -170,16 +135,13 @@ pub(crate) struct Wait {
 impl Wait {
     pub(crate) fn new(
         patience: Patience,
-        (request_timeout, outage_timeout): (Duration, Duration),
+        timeouts: (Duration, Duration),
         cancel: Option<Cancel>,
         shutdown: Cancel,
     ) -> Self {
         Self {
-            started: Instant::now(),
-            patience,
+            limits: Limits::new(Instant::now(), patience, timeouts),
             stopwatch: None,
-            request_timeout,
-            outage_timeout,
             interrupts: Interrupts {
                 cancel,
                 dropped: None,
@@ -193,10 +155,16 @@ impl Wait {
 
     /// What is left of the call's patience, for a wait that is part of it.
     pub(crate) fn patience(&self) -> Patience {
-        match (self.patience, &self.stopwatch) {
+        match (self.limits.patience, &self.stopwatch) {
             (Patience::Until(deadline), Some(watch)) => Patience::Until(watch.shift(deadline)),
             (patience, _) => patience,
         }
+    }
+
+    /// Read these before the time, as a simulator can move the deadline to the present.
+    pub(super) fn limits(&self) -> Limits {
+        let patience = self.patience();
+        Limits { patience, ..self.limits }
     }
 
     /// Wakes `waker` whenever a simulator moves the deadline, until the result is dropped.
@@ -209,48 +177,26 @@ impl Wait {
         let Interrupts {
             cancel, dropped, ..
         } = &self.interrupts;
-        self.patience() != Patience::Forever || cancel.is_some() || dropped.is_some()
+        self.limits.patience != Patience::Forever || cancel.is_some() || dropped.is_some()
     }
 
-    /// How long the call goes on in an outage that began at `since`.
-    pub(super) fn patience_in_outage(&self, since: Instant) -> Patience {
-        Patience::before(since.max(self.started).checked_add(self.outage_timeout))
-    }
-
-    /// Whether the call has spent its `outage_timeout` in an outage that began at `since`.
-    pub(super) fn has_outlasted(&self, since: Instant) -> bool {
-        self.patience_in_outage(since).is_spent()
-    }
-
-    #[cfg(feature = "async")]
-    pub(super) fn longest_outage(&self) -> Duration {
-        self.request_timeout.max(self.outage_timeout)
-    }
-
-    /// Whether the call would break its bounds, having `waited` to send its next request.
-    #[cfg(feature = "async")]
-    pub(super) fn is_late(&self, waited: Duration) -> bool {
-        let limit = match self.patience() {
-            Patience::None => self.request_timeout,
-            _ => self.longest_outage(),
-        };
-        waited >= limit || self.patience().is_overrun() || self.interrupts.have_come()
-    }
-
-    /// Whether the call's time is up, and a request that was `sent` then had no more than the grace.
-    pub(super) fn ended_soon_after(&self, sent: Instant) -> bool {
-        (self.patience().deadline()).is_some_and(|end| end <= Instant::now().min(sent + GRACE))
+    pub(super) fn now(&self) -> Now {
+        Now {
+            time: Instant::now(),
+            is_interrupted: self.interrupts.have_come(),
+        }
     }
 
     /// When a request that is sent now must have been answered.
     pub(crate) fn request_deadline(&self) -> Instant {
-        self.deadline_after(self.request_timeout)
+        self.deadline_after(self.limits.request_timeout)
     }
 
     /// The same, for a request that needs `timeout`.
     pub(crate) fn deadline_after(&self, timeout: Duration) -> Instant {
         let now = Instant::now();
-        let in_outage = (self.outage_since.get()).map(|since| self.patience_in_outage(since));
+        let in_outage =
+            (self.outage_since.get()).map(|since| self.limits.patience_in_outage(since));
         let bounds = in_outage.into_iter().chain([self.patience()]);
         self.unless_interrupted(bounds.fold(now + timeout, |usual, it| it.bound(usual, now)))
     }
@@ -268,39 +214,15 @@ impl Wait {
         usual.min(*self.grace_ends.get_or_init(|| Instant::now() + GRACE))
     }
 
-    /// When to wake from a sleep until `wake`, given that the wait may end first. `None` is never.
-    pub(super) fn wake_by(&self, wake: Option<Instant>) -> Option<Instant> {
-        wake.into_iter().chain(self.patience().deadline()).min()
-    }
-
     /// Sleeps for `time`, or until an interrupt comes or `alarm` is cancelled.
     pub(crate) fn pause(&self, time: Duration, alarm: Option<&Cancel>) {
         let (bell, waker) = Bell::new();
         let _following = self.follow_deadline(&waker);
         let _subscription = alarm.map(|alarm| alarm.subscribe(&waker));
         if !alarm.is_some_and(Cancel::is_cancelled) {
-            let until = self.wake_by(Some(Instant::now() + time));
+            let until = self.limits().wake_by(Some(Instant::now() + time));
             self.interrupts.sleep(&waker, || bell.sleep(until));
         }
-    }
-
-    /// Returns once this client's `earlier` releases have been answered.
-    pub(crate) fn outwait(
-        &self,
-        all: &Unanswered,
-        earlier: Earlier,
-        deadline: Instant,
-    ) -> Result<()> {
-        let (bell, waker) = Bell::new();
-        while all.subscribe(earlier, &waker) {
-            self.interrupts.ensure_none()?;
-            if Instant::now() >= deadline {
-                let message = "this client's last release of it has not been answered";
-                return Err(Error::unavailable(message).in_doubt(false));
-            }
-            self.interrupts.sleep(&waker, || bell.sleep(Some(deadline)));
-        }
-        Ok(())
     }
 
     /// Repeats a request that is *unavailable*, until the call is over, the `outage_timeout` has
@@ -328,7 +250,7 @@ impl Wait {
         let since = self.outage_since.get().unwrap_or_else(Instant::now);
         let outcome = request();
         let again = outcome.as_ref().is_err_and(Error::is_unavailable)
-            && !(self.is_over() || self.has_outlasted(since))
+            && !(self.is_over() || self.limits.has_outlasted(since, Instant::now()))
             && worthwhile();
         self.outage_since.set(again.then_some(since));
         (!again).then_some(outcome)
@@ -343,7 +265,7 @@ impl fmt::Debug for Wait {
 
 impl Caller for Wait {
     fn is_over(&self) -> bool {
-        self.patience().is_spent() || self.interrupts.have_come()
+        self.limits().is_over(self.now())
     }
 }
 
@@ -358,32 +280,11 @@ mod tests {
     }
 
     #[test]
-    fn a_timed_calls_requests_end_within_250_ms_of_its_deadline() {
-        let start = Instant::now();
-        let at = |millis| start + Duration::from_millis(millis);
-        let timed = Patience::Until(at(1000));
-        // When a request is sent, when it must be answered, and when if it only tidies up.
-        for (now, request, parting) in [
-            (0, 1000, 250),
-            (900, 1150, 1150),
-            (1000, 1250, 1250),
-            (1200, 1250, 1250),
-            (9000, 1250, 1250),
-        ] {
-            assert_eq!(timed.bound(at(now + 2000), at(now)), at(request));
-            assert_eq!(timed.parting_deadline(at(now)), at(parting));
-        }
-        assert_eq!(timed.bound(at(40), start), at(40));
-        assert_eq!(Patience::Forever.bound(at(2000), start), at(2000));
-        assert_eq!(Patience::None.parting_deadline(start), at(250));
-    }
-
-    #[test]
     fn no_request_outlasts_the_outage_timeout() {
         let (shutdown, hour) = (Cancel::new(), Duration::from_secs(3600));
         let wait = Wait::new(Patience::Forever, (hour * 2, hour), None, shutdown);
-        wait.outage_since.set(Some(wait.started));
-        assert_eq!(wait.request_deadline(), wait.started + hour);
+        wait.outage_since.set(Some(wait.limits.started));
+        assert_eq!(wait.request_deadline(), wait.limits.started + hour);
     }
 
     #[test]

@@ -76,7 +76,7 @@ pub(crate) struct LongWait {
 }
 
 /// See [`LongWait`] for the fields.
-pub(crate) struct Nature {
+pub(crate) struct WaitTraits {
     pub(crate) started: Instant,
     pub(crate) is_bounded: bool,
     pub(crate) stands_by: bool,
@@ -100,11 +100,11 @@ impl LongWaits {
     pub(crate) fn enrol(
         self: &Arc<Self>,
         claim: &Claim,
-        Nature {
+        WaitTraits {
             started,
             is_bounded,
             stands_by,
-        }: Nature,
+        }: WaitTraits,
         holds: Vec<Arc<View>>,
     ) -> Result<Enrolled> {
         let wait = Arc::new(LongWait {

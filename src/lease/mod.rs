@@ -39,4 +39,4 @@ pub(crate) use hold::{Hold, View};
 pub(crate) use signal::Signal;
 pub(crate) use tenure::{LocalPlace, Tenure};
 pub(crate) use terms::{LONGEST, Terms, check_duration};
-pub(crate) use unanswered::{Earlier, Unanswered};
+pub(crate) use unanswered::{PostedReleases, Unanswered};

@@ -27,7 +27,7 @@ pub(super) struct Entry(Arc<Unanswered>, Id);
 
 /// The releases of one name that were unanswered at some moment.
 #[derive(Clone, Copy)]
-pub(crate) struct Earlier(Id);
+pub(crate) struct PostedReleases(Id);
 
 impl Unanswered {
     pub(super) fn add(self: &Arc<Self>, name: &Name) -> Entry {
@@ -38,15 +38,18 @@ impl Unanswered {
         Entry(Arc::clone(self), id)
     }
 
-    pub(crate) fn of(&self, name: &Name) -> Option<Earlier> {
+    pub(crate) fn of(&self, name: &Name) -> Option<PostedReleases> {
         let all = (name.digest(), 0)..=(name.digest(), u64::MAX);
         let releases = &self.0.lock().releases;
-        releases.range(all).next_back().map(|(id, _)| Earlier(*id))
+        releases
+            .range(all)
+            .next_back()
+            .map(|(id, _)| PostedReleases(*id))
     }
 
     /// Whether any of those releases is still unanswered. If so, `waker` is woken when one is answered
     /// or given up.
-    pub(crate) fn subscribe(&self, Earlier(last): Earlier, waker: &Waker) -> bool {
+    pub(crate) fn subscribe(&self, PostedReleases(last): PostedReleases, waker: &Waker) -> bool {
         let releases = &mut self.0.lock().releases;
         let first = releases.range_mut((last.0, 0)..=last).next();
         first

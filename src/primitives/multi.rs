@@ -106,7 +106,7 @@ impl MultiLock {
         let mut guards = Vec::with_capacity(self.names.len());
         let outcome = (self.names.iter())
             .try_for_each(|name| {
-                if !guards.is_empty() && wait.patience().is_overrun() {
+                if !guards.is_empty() && wait.patience().is_overrun(Instant::now()) {
                     let error = wait
                         .interrupts
                         .ensure_none()

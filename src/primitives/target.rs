@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use crate::acquire::{self, Patience, Target, Wait};
+use crate::acquire::{self, Patience, Target};
 use crate::backend::{Backend, Release, Renew};
 use crate::base::Name;
 use crate::lease::reentry;
@@ -10,7 +10,7 @@ use crate::rt::clock::Moment;
 use crate::store::unsupported;
 use crate::wire::Claim;
 use crate::wire::stamp::ClaimId;
-use crate::{Cancel, Guard, Holder, Lease, Mode, Result, Waiter};
+use crate::{Guard, Holder, Lease, Mode, Result, Waiter};
 
 impl Target {
     /// Acquires for this thread, or re-enters.
@@ -74,7 +74,7 @@ impl Target {
         // The line, and with it the turn, may be gone by the time that the reply comes.
         let earlier = self.lines.last_turn(&self.name);
         let mut holders = self.ask(mode, ClaimId::NONE, |store, claim, _| {
-            self.outwait_releases(by)?;
+            self.await_releases(by)?;
             store.holders(claim, by)
         })?;
         for turn in earlier.into_iter().chain(self.lines.last_turn(&self.name)) {
@@ -95,7 +95,7 @@ impl Target {
     pub(super) fn force_unlock(&self, mode: Mode) -> Result<bool> {
         let before = Moment::now();
         let was_held = self.ask(mode, ClaimId::random()?, |store, claim, by| {
-            self.outwait_releases(by)?;
+            self.await_releases(by)?;
             store.force_unlock(claim, by)
         })?;
         self.engine.evict(&self.name, None, before);
@@ -103,12 +103,8 @@ impl Target {
     }
 
     /// Waits until the store no longer shows a hold that this client has dropped.
-    fn outwait_releases(&self, deadline: Instant) -> Result<()> {
-        let all = &self.engine.core.releaser.unanswered;
-        all.of(&self.name).map_or(Ok(()), |earlier| {
-            let wait = Wait::new(Patience::None, Default::default(), None, Cancel::new());
-            wait.outwait(all, earlier, deadline)
-        })
+    fn await_releases(&self, deadline: Instant) -> Result<()> {
+        acquire::await_releases(&self.engine.core.releaser.unanswered, &self.name, deadline)
     }
 
     /// Puts the lock's name on any error.

@@ -15,7 +15,6 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 
-use super::outage::Outage;
 use super::queue::{Entry, Queue};
 use crate::base::Name;
 use crate::lease::{LocalPlace, Tenure};
@@ -23,6 +22,8 @@ use crate::rt::promise::Promise;
 use crate::wire::stamp::{self, ClaimId, Owner, Stamp};
 use crate::wire::{Claim, Interop};
 use crate::{Holder, Mode};
+
+pub(super) type Outage = super::machine::outage::Outage<crate::Error>;
 
 /// How far a shared lock's line widens while its threads are granted without waiting.
 const MOST_PLACES: usize = 256;

@@ -19,12 +19,8 @@ fn line_of_two(lines: &Arc<Lines>, waker: &Waker) -> (Place, Queued) {
 }
 
 fn outage() -> Outage {
-    let (since, error) = (Instant::now(), Error::unavailable("down"));
-    Outage {
-        since,
-        last: since,
-        error,
-    }
+    let now = Instant::now();
+    Outage::new(now, now, &Error::unavailable("down"))
 }
 
 /// A future that missed the end of an outage would later fail with it.

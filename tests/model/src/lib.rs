@@ -1,11 +1,23 @@
-//! Every interleaving of a few waiters, run on the real Lua scripts and the real local line.
+//! Every interleaving of a few waiters, run on the real Lua scripts, state machine and local line.
 #![cfg(test)]
 
-mod baton;
 mod local;
+#[allow(
+    dead_code,
+    reason = "the model sends no background releases, and has no futures"
+)]
+#[path = "../../../src/acquire/machine/mod.rs"]
+mod machine;
 #[path = "../../../src/acquire/queue.rs"]
 mod queue;
 mod server;
+mod waiting;
+
+#[path = "../../../src/rt"]
+mod rt {
+    #[allow(dead_code, reason = "the state machine uses only some")]
+    pub mod times;
+}
 
 use std::fmt::Debug;
 use std::hash::Hash;

@@ -1,5 +1,5 @@
 //! Four threads of one client that each want one lock once. The queue is the real one, and each step
-//! is one stretch of `src/acquire` or `src/held` between two uses of a mutex, a channel or the store.
+//! is one stretch of `src/acquire` or `src/lease` between two uses of a mutex, a channel or the store.
 
 use std::hash::{Hash, Hasher};
 

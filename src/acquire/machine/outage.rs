@@ -2,21 +2,25 @@
 
 use std::time::Instant;
 
-use super::wait::Wait;
-use crate::Error;
+use super::limits::Limits;
 
 /// An unbroken run of failures to reach the store.
-#[derive(Clone)]
-pub(super) struct Outage {
-    pub(super) since: Instant,
-    pub(super) last: Instant,
-    pub(super) error: Error,
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Outage<E> {
+    pub(crate) since: Instant,
+    last: Instant,
+    pub(super) error: E,
 }
 
-impl Outage {
+impl<E: Clone> Outage<E> {
+    pub(crate) fn new(since: Instant, last: Instant, error: &E) -> Self {
+        let error = error.clone();
+        Self { since, last, error }
+    }
+
     /// Whether a call need not even try. A failure from before it began says nothing about now.
-    pub(super) fn is_final(&self, wait: &Wait) -> bool {
-        self.last > wait.started && wait.has_outlasted(self.since)
+    pub(super) fn is_final(&self, limits: &Limits, now: Instant) -> bool {
+        self.last > limits.started && limits.has_outlasted(self.since, now)
     }
 }
 
@@ -24,7 +28,7 @@ impl Outage {
 ///
 /// While replicas are down, contenders see each other's doomed grants as a busy lock. Such an answer
 /// seems to end the outage, so a run of these is counted as one outage all the same.
-#[derive(Default)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub(super) struct Unconfirmed {
     first: Option<Instant>,
     count: u32,
@@ -47,23 +51,14 @@ impl Unconfirmed {
 mod tests {
     use std::time::Duration;
 
+    use super::super::limits::Patience;
     use super::*;
-    use crate::Cancel;
-    use crate::acquire::Patience;
 
     #[test]
     fn a_failure_answers_only_the_calls_that_began_before_it() {
-        let (shutdown, second) = (Cancel::new(), Duration::from_secs(1));
-        let wait = Wait::new(Patience::Forever, (second, Duration::ZERO), None, shutdown);
-        let (since, error) = (wait.started, Error::unavailable(""));
-        let is_final = |last| {
-            Outage {
-                since,
-                last,
-                error: error.clone(),
-            }
-            .is_final(&wait)
-        };
+        let (since, second) = (Instant::now(), Duration::from_secs(1));
+        let limits = Limits::new(since, Patience::Forever, (second, Duration::ZERO));
+        let is_final = |last| Outage::new(since, last, &()).is_final(&limits, last);
         assert!(is_final(since + second) && !is_final(since));
     }
 
