@@ -145,13 +145,3 @@ pub use wire::holder::Holder;
 #[doc = include_str!("../docs/other-languages.md")]
 #[doc = include_str!("../docs/production.md")]
 struct Manual;
-
-/// Property tests draw the same cases in every run.
-#[cfg(test)]
-fn seeded() -> proptest::test_runner::Config {
-    proptest::test_runner::Config {
-        rng_seed: proptest::test_runner::RngSeed::Fixed(1),
-        failure_persistence: None,
-        ..Default::default()
-    }
-}

@@ -100,7 +100,7 @@ struct Errand {
 impl Errand {
     fn deliver(&self, outcome: Result<Hold>) {
         let outcome = outcome.map(|mut hold| {
-            (hold.ending, hold.parting) = (Ending::Unused, Parting::Relayed(None));
+            (hold.ending, hold.parting) = (Ending::Unused, Parting::PostedForTask(None));
             let runtime = &self.target.engine.core.runtime;
             let (outcome, its_own) = (self.outcome.clone(), Arc::clone(runtime));
             let give_back = move || its_own.task_wakers.wake(outcome.close());

@@ -97,7 +97,9 @@ where
             }
             // A pause is so short that an interrupt need not end it.
             None => Progress::Sleep(
-                self.wait.limits().wake_by(Some(Instant::now() + self.backoff.pause())),
+                self.wait
+                    .limits()
+                    .wake_by(Some(Instant::now() + self.backoff.pause())),
             ),
         }
     }

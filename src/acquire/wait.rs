@@ -164,7 +164,10 @@ impl Wait {
     /// Read these before the time, as a simulator can move the deadline to the present.
     pub(super) fn limits(&self) -> Limits {
         let patience = self.patience();
-        Limits { patience, ..self.limits }
+        Limits {
+            patience,
+            ..self.limits
+        }
     }
 
     /// Wakes `waker` whenever a simulator moves the deadline, until the result is dropped.

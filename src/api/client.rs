@@ -63,7 +63,7 @@ impl Client {
 
     /// Runs work once for this key, and replays its result to duplicates for `window`.
     pub fn once(&self, key: impl AsRef<str>, window: Duration) -> Once {
-        Once::new(self, key.as_ref(), window)
+        Once::new(self.target(self.once_name(key.as_ref())), window)
     }
 
     /// A job of this name that runs once in each period, on any one machine. This does no I/O.

@@ -5,7 +5,8 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Instant;
 
-use super::Name;
+/// An error keeps this many bytes of a name, which is over every limit.
+pub(super) const LONGEST_NAME: usize = 8192;
 
 /// A result whose error is [`Error`] unless another is given.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -211,7 +212,7 @@ impl Error {
     }
 
     pub(crate) fn about(mut self, lock: &str) -> Self {
-        self.0.lock = Some(shorten(lock, Name::CUT_AT));
+        self.0.lock = Some(shorten(lock, LONGEST_NAME));
         self
     }
 

@@ -28,7 +28,7 @@ impl Name {
     pub(crate) const ONCE: &str = "leasehold:once:";
 
     /// Text is not copied past this length, which is over every limit.
-    pub(crate) const CUT_AT: usize = 2 * Self::MAX_LEN;
+    pub(crate) const CUT_AT: usize = super::error::LONGEST_NAME;
 
     pub(crate) fn new(store: &Arc<str>, prefix: &str, name: &str) -> Arc<Self> {
         Self::within(store, prefix, "", name)

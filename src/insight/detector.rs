@@ -13,8 +13,9 @@ use std::time::{Duration, Instant};
 use log::Level;
 
 use super::graph::{self, Graph, Step};
+use super::long_wait::LongWait;
 use super::note::Note;
-use super::{LongWait, Round};
+use super::round::{BreakDeadlocks, Round};
 use crate::Mode;
 use crate::backend::board::Board;
 use crate::wire::Claim;
@@ -34,21 +35,6 @@ const FASTEST_REWRITE: Duration = Duration::from_millis(700);
 const SLOWEST_REWRITE: Duration = Duration::from_secs(2);
 
 const NOTE_TTL: Duration = Duration::from_secs(10);
-
-/// Which deadlocks a client ends, by giving one waiter a [`Deadlock`](crate::ErrorKind::Deadlock) error.
-/// Those that it leaves are still logged and shown.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum BreakDeadlocks {
-    /// None.
-    Never,
-    /// Those that cannot end by themselves: no wait in the cycle has a deadline or a
-    /// [`Cancel`](crate::Cancel), and no hold has a `max_hold` or a fixed lease.
-    #[default]
-    IfEndless,
-    /// Every one.
-    Always,
-}
 
 #[derive(Default)]
 pub(super) struct Detector {
@@ -113,7 +99,7 @@ impl Detector {
         // Suspects go first, and then the youngest.
         let (now, mut due) = (Instant::now(), waits.clone());
         due.retain(|it| self.case(it).next_look.is_none_or(|next| next <= now));
-        due.sort_by_cached_key(|it| (!self.case(it).is_suspect(), Reverse(it.started)));
+        due.sort_by_cached_key(|it| (!self.case(it).is_suspect(), Reverse(it.traits.started)));
         for wait in due {
             if graph.commands < LOOK_BUDGET {
                 self.case(wait).look(round, wait, &mut graph);
@@ -157,14 +143,14 @@ impl Case {
         } = &wait.claim;
         graph.explore(round, name.as_str(), *mode);
         // Without an answer, it looks again in the next round.
-        let Some(joined) = graph.clock_at(name.as_str(), wait.started) else {
+        let Some(joined) = graph.clock_at(name.as_str(), wait.traits.started) else {
             return;
         };
-        let first = || (Arc::new(Note::of(wait, 0, joined)), wait.started);
+        let first = || (Arc::new(Note::of(wait, 0, joined)), wait.traits.started);
         let own = Arc::clone(&self.note.get_or_insert_with(first).0);
         graph.add(owner.note, &own);
         self.judge(round, wait, &own, graph);
-        let age = wait.started.elapsed();
+        let age = wait.traits.started.elapsed();
         // A cycle is shown for as long as its last look has found it.
         let pause = (age / 2).min(if self.cycle.is_empty() {
             RAREST_LOOK
@@ -229,7 +215,7 @@ impl Case {
             Level::Error,
             format_args!("lock {:?}: deadlock, {what}: {text}", name.as_str()),
         );
-        reporter.deadlock(name, wait.started.elapsed(), text);
+        reporter.deadlock(name, wait.traits.started.elapsed(), text);
         if breaks {
             wait.broken_by.get_or_init(|| text.to_string());
             wait.breaker.cancel();

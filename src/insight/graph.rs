@@ -5,8 +5,8 @@ use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::Round;
 use super::note::Note;
+use super::round::Round;
 use crate::Mode;
 use crate::backend::board::{Blockers, Board};
 use crate::base::Name;

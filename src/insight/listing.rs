@@ -5,7 +5,9 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::detector::Detector;
-use super::{LongWait, Round, TICK, Waiter};
+use super::long_wait::LongWait;
+use super::round::{Round, TICK};
+use super::waiter::Waiter;
 use crate::Mode;
 use crate::backend::board::Entry;
 use crate::base::Name;
@@ -57,7 +59,7 @@ impl Listing {
             let key = (Arc::clone(&wait.claim.name), wait.claim.mode.line());
             self.lines.entry(key.clone()).or_insert_with(|| Line {
                 claim: wait.claim.clone(),
-                served: wait.started,
+                served: wait.traits.started,
                 sent: None,
             });
             by_line.entry(key).or_default().push(wait);
@@ -76,12 +78,12 @@ impl Listing {
         let mut due = Vec::new();
         for (key, line) in &mut self.lines {
             let waits = by_line.remove(key).unwrap_or_default();
-            let longest = waits.iter().copied().min_by_key(|wait| wait.started);
+            let longest = waits.iter().copied().min_by_key(|wait| wait.traits.started);
             let deadlock = waits.iter().find_map(|wait| detector.cycle_of(wait));
             let summary = longest.map(|wait| (wait.claim.id, waits.len(), deadlock));
             let is_slow = |wait: &&LongWait| {
-                !wait.stands_by
-                    && now - wait.started >= round.settings.warn_after
+                !wait.traits.stands_by
+                    && now - wait.traits.started >= round.settings.warn_after
                     && !self.warned.contains(&wait.claim.id)
             };
             let slow = Vec::from_iter(waits.iter().copied().filter(is_slow));
@@ -118,7 +120,7 @@ impl Line {
                 count - 1,
                 deadlock.as_deref(),
             ),
-            waited: wait.started.elapsed(),
+            waited: wait.traits.started.elapsed(),
             ttl,
         });
         if let Some(board) = store.board() {
@@ -152,7 +154,7 @@ fn warn(round: &mut Round<'_>, slow: &[&LongWait]) {
         .iter()
         .filter(|wait| !ids.clone().any(|id| id == *wait.asking.lock()))
     {
-        let (name, seconds) = (claim.name.as_str(), wait.started.elapsed().as_secs());
+        let (name, seconds) = (claim.name.as_str(), wait.traits.started.elapsed().as_secs());
         let who = wait.claim.describe_owner();
         core.reporter.warn(format_args!(
             "lock {name:?}: {who} has waited for {seconds} s, and {held}"

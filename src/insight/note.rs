@@ -5,7 +5,7 @@
 use std::collections::HashMap;
 use std::fmt;
 
-use super::LongWait;
+use super::long_wait::LongWait;
 use crate::Mode;
 use crate::wire::stamp::{ClaimId, Fields, escape};
 
@@ -34,7 +34,7 @@ impl Note {
             wait: wait.claim.id,
             count,
             joined,
-            is_bounded: wait.is_bounded,
+            is_bounded: wait.traits.is_bounded,
             mode: wait.claim.mode,
             lock: wait.claim.name.as_str().into(),
             asking: *wait.asking.lock(),

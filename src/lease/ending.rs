@@ -40,14 +40,14 @@ pub(crate) enum Parting {
     By(Instant),
     /// Not at all. Other threads see to the answer.
     Posted,
-    /// The same, and another thread also sends it.
+    /// The same, but the executor sends it, as a task's thread must not touch a socket.
     #[cfg_attr(not(feature = "async"), expect(dead_code))]
-    Relayed(Option<Receipt>),
+    PostedForTask(Option<Receipt>),
 }
 
 impl Parting {
-    pub(super) fn is_relayed(&self) -> bool {
-        matches!(self, Self::Relayed(_))
+    pub(super) fn is_for_task(&self) -> bool {
+        matches!(self, Self::PostedForTask(_))
     }
 }
 

@@ -38,7 +38,7 @@ impl Hold {
         let give_up = move || late.send(Err(Error::unavailable(UNANSWERED)));
         let alarm =
             (started.is_ok()).then(|| core.runtime.timer.at(core.request_deadline(), give_up));
-        let parting = Parting::Relayed(Some(Arc::new(move |outcome| prompt.send(outcome))));
+        let parting = Parting::PostedForTask(Some(Arc::new(move |outcome| prompt.send(outcome))));
         let ended = threads::as_ours(|| self.end_by(Ending::Released, parting)).and(started);
         let name = Arc::clone(&self.view.claim().name);
         async move {

@@ -185,7 +185,7 @@ impl Hold {
         };
         tenure.expect(&renew);
         let about = |error: Error| error.about(tenure.claim.name.as_str());
-        tenure.heed(core, sent, ttl, core.store.renew(&renew).map_err(about)?);
+        tenure.apply_renewal(core, sent, ttl, core.store.renew(&renew).map_err(about)?);
         self.view.ensure_held()
     }
 
@@ -291,7 +291,7 @@ impl Drop for Hold {
         // A loss or a failure has been logged, and a failed release is retried.
         let end = || drop(self.end_by(self.ending, self.parting.clone()));
         // A task's thread must not wait for the logger either.
-        if self.parting.is_relayed() {
+        if self.parting.is_for_task() {
             threads::as_ours(end)
         } else {
             end()

@@ -139,19 +139,19 @@ impl Releaser {
             })
     }
 
-    /// Has the release sent now, and leaves its answer to other threads. If it `is_relayed`, another
-    /// thread also sends it. `on_answer` must not block.
+    /// Has the release sent now, and leaves its answer to other threads. If it `is_for_task`, the
+    /// executor sends it. `on_answer` must not block.
     pub(super) fn post(
         self: &Arc<Self>,
         pending: Pending,
-        is_relayed: bool,
+        is_for_task: bool,
         on_answer: impl FnOnce(Result<bool>) + Send + 'static,
     ) {
         let entry = self.unanswered.add(&pending.claim.name);
         let mut job = self.job(pending);
         job.on_answer = Some(Box::new(on_answer));
         job._unanswered = Some(entry);
-        if !is_relayed {
+        if !is_for_task {
             return self.send(job);
         }
         let (lane, releaser) = (self.store.lane_of(&job.pending.claim), Arc::clone(self));

@@ -52,10 +52,10 @@ pub(crate) struct Tenure {
     place: Option<Box<dyn LocalPlace>>,
     /// A copy of its acquire may still land.
     in_doubt: bool,
-    state: Mutex<State>,
+    state: Mutex<Progress>,
 }
 
-struct State {
+struct Progress {
     /// When the last successful request for the full lease was sent. `None` while provisional.
     confirmed: Option<Moment>,
     /// When the last request that found the key was sent.
@@ -95,7 +95,7 @@ impl Tenure {
             first_token: grant.token,
             deadline: Deadline::new(sent, trusted(terms.lease_of(grant))),
             in_doubt: grant.in_doubt,
-            state: Mutex::new(State {
+            state: Mutex::new(Progress {
                 confirmed: grant.provisional.is_none().then_some(sent),
                 found: sent,
                 mode,
@@ -245,7 +245,13 @@ impl Tenure {
     }
 
     /// Acts on the store's answer to a renewal for `ttl`, and says whether the tenure goes on.
-    pub(super) fn heed(&self, core: &Core, sent: Moment, ttl: Duration, answer: Renewal) -> bool {
+    pub(super) fn apply_renewal(
+        &self,
+        core: &Core,
+        sent: Moment,
+        ttl: Duration,
+        answer: Renewal,
+    ) -> bool {
         match answer {
             Renewal::Held => {}
             Renewal::Reclaimed => core.reporter.event(
@@ -335,13 +341,13 @@ impl Tenure {
             (Ending::LeftToExpire, _) => Ok(true),
             (_, Parting::Awaited) => core.releaser.release(release, core.request_deadline()),
             (_, Parting::By(deadline)) => core.releaser.release(release, *deadline),
-            (_, Parting::Posted | Parting::Relayed(_)) => {
+            (_, Parting::Posted | Parting::PostedForTask(_)) => {
                 let owners = is_news.then(|| (Arc::clone(self), Arc::clone(core)));
                 core.releaser
-                    .post(release, parting.is_relayed(), move |had_key| {
+                    .post(release, parting.is_for_task(), move |had_key| {
                         let outcome =
                             owners.map_or(Ok(()), |(it, core)| it.conclude(&core, had_key?));
-                        if let Parting::Relayed(Some(receipt)) = parting {
+                        if let Parting::PostedForTask(Some(receipt)) = parting {
                             receipt(outcome);
                         }
                     });

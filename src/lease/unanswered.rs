@@ -13,10 +13,10 @@ use crate::base::Name;
 type Id = (u64, u64);
 
 #[derive(Default)]
-pub(crate) struct Unanswered(Mutex<State>);
+pub(crate) struct Unanswered(Mutex<Releases>);
 
 #[derive(Default)]
-struct State {
+struct Releases {
     numbers: u64,
     /// Each release, and who waits for its answer.
     releases: BTreeMap<Id, Vec<Waker>>,

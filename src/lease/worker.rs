@@ -74,7 +74,7 @@ fn send(core: &Core, tenures: &[&Arc<Tenure>]) -> Vec<Result<()>> {
     let apply = |(tenure, request): (&&Arc<Tenure>, &Renew<'_>)| {
         let missing = || Err(Error::unavailable("the store returned too few results"));
         let answer = answers.next().unwrap_or_else(missing)?;
-        if tenure.heed(core, sent, request.ttl, answer) {
+        if tenure.apply_renewal(core, sent, request.ttl, answer) {
             tenure.confirm(sent, request);
         }
         Ok(())

@@ -92,7 +92,7 @@ impl Ability {
     }
 }
 
-enum State {
+enum Support {
     Untried,
     Works,
     /// One try was cut off, at this time. That happens to healthy servers too.
@@ -105,7 +105,7 @@ enum State {
 }
 
 struct Entry {
-    state: State,
+    state: Support,
     has_warned: bool,
 }
 
@@ -120,7 +120,7 @@ impl Abilities {
     pub(super) fn new(address: &Address, reporter: &Arc<Reporter>) -> Self {
         let untried = |_| {
             Mutex::new(Entry {
-                state: State::Untried,
+                state: Support::Untried,
                 has_warned: false,
             })
         };
@@ -132,33 +132,36 @@ impl Abilities {
     }
 
     pub(super) fn is_known_to_work(&self, ability: Ability) -> bool {
-        matches!(self.entries[ability as usize].lock().state, State::Works)
+        matches!(self.entries[ability as usize].lock().state, Support::Works)
     }
 
     pub(super) fn has_tried(&self, ability: Ability) -> bool {
-        !matches!(self.entries[ability as usize].lock().state, State::Untried)
+        !matches!(
+            self.entries[ability as usize].lock().state,
+            Support::Untried
+        )
     }
 
     /// Whether the server has the command, and its ACL forbids it.
     pub(super) fn is_denied(&self, ability: Ability) -> bool {
         let state = &self.entries[ability as usize].lock().state;
-        matches!(state, State::Refused { why, .. } if why.kind() == ErrorKind::Denied)
+        matches!(state, Support::Refused { why, .. } if why.kind() == ErrorKind::Denied)
     }
 
     /// Each ability that has been tried, and its refusal if it is being done without.
     #[cfg(feature = "cli")]
     pub(crate) fn tried(&self) -> impl Iterator<Item = (Ability, Result<()>)> {
         (Ability::ALL.into_iter()).filter_map(|it| match &self.entries[it as usize].lock().state {
-            State::Untried | State::Doubted(_) => None,
-            State::Works => Some((it, Ok(()))),
-            State::Refused { why, .. } => Some((it, Err(why.clone()))),
+            Support::Untried | Support::Doubted(_) => None,
+            Support::Works => Some((it, Ok(()))),
+            Support::Refused { why, .. } => Some((it, Err(why.clone()))),
         })
     }
 
     /// When a command that is being done without may next be tried.
     pub(super) fn next_try(&self, ability: Ability) -> Option<Instant> {
         match &self.entries[ability as usize].lock().state {
-            State::Refused { retries, .. } => retries.next_try(),
+            Support::Refused { retries, .. } => retries.next_try(),
             _ => None,
         }
     }
@@ -166,7 +169,7 @@ impl Abilities {
     /// Gives the last refusal, unless the command should be sent. Only one caller gets each retry.
     pub(super) fn permit(&self, ability: Ability) -> Result<()> {
         match &mut self.entries[ability as usize].lock().state {
-            State::Refused { why, retries, .. } => {
+            Support::Refused { why, retries, .. } => {
                 retries.admit(Instant::now()).map_err(|_| why.clone())
             }
             _ => Ok(()),
@@ -177,8 +180,8 @@ impl Abilities {
     pub(super) fn worked(&self, ability: Ability, sent: Moment) {
         let state = &mut self.entries[ability as usize].lock().state;
         match *state {
-            State::Doubted(since) | State::Refused { since, .. } if sent < since => {}
-            _ => *state = State::Works,
+            Support::Doubted(since) | Support::Refused { since, .. } if sent < since => {}
+            _ => *state = Support::Works,
         }
     }
 
@@ -187,12 +190,12 @@ impl Abilities {
     pub(super) fn cut_off(&self, ability: Ability, sent: Moment, error: Error) {
         let mut entry = self.entries[ability as usize].lock();
         match entry.state {
-            State::Untried | State::Works => entry.state = State::Doubted(Moment::now()),
-            State::Doubted(since) if sent >= since => {
+            Support::Untried | Support::Works => entry.state = Support::Doubted(Moment::now()),
+            Support::Doubted(since) if sent >= since => {
                 drop(entry);
                 self.refused(ability, error);
             }
-            State::Doubted(_) | State::Refused { .. } => {}
+            Support::Doubted(_) | Support::Refused { .. } => {}
         }
     }
 
@@ -208,8 +211,8 @@ impl Abilities {
             return why;
         }
         let mut entry = self.entries[ability as usize].lock();
-        if !matches!(entry.state, State::Refused { .. }) {
-            entry.state = State::Refused {
+        if !matches!(entry.state, Support::Refused { .. }) {
+            entry.state = Support::Refused {
                 why: why.clone(),
                 since: Moment::now(),
                 retries: RETRIES.failed_at(Instant::now()),

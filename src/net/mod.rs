@@ -37,6 +37,7 @@ mod socket;
 #[cfg(feature = "tls")]
 pub(crate) mod tls;
 mod url;
+mod watch;
 mod watcher;
 mod witness;
 
@@ -64,7 +65,8 @@ pub(crate) use request::{ReplySize, Request, Script, Via};
 pub(crate) use server::Server;
 pub(crate) use settings::Settings;
 pub(crate) use url::Endpoint;
-pub(crate) use watcher::{Judge, Look, SeatRank, Verdict, Watch};
+pub(crate) use watch::Watch;
+pub(crate) use watcher::look::{Judge, Look, SeatRank, Verdict};
 pub(crate) use witness::Witness;
 
 /// The pause before asking a cluster again after TRYAGAIN, CLUSTERDOWN or a circle of redirects.

@@ -19,10 +19,10 @@ const BORROW_FOR: Duration = Duration::from_secs(5);
 
 pub(super) struct Reserved {
     server: Arc<Connections>,
-    state: Mutex<State>,
+    state: Mutex<ReservedLink>,
 }
 
-struct State {
+struct ReservedLink {
     link: Link,
     /// It outlives the renewal that began it, which may have had too little time.
     dial: Option<Dial>,
@@ -32,7 +32,7 @@ struct State {
 
 impl Reserved {
     pub(super) fn new(server: &Arc<Connections>) -> Self {
-        let state = State {
+        let state = ReservedLink {
             link: Link::new(&Dials::for_links(1)),
             dial: None,
             failed: None,
@@ -76,7 +76,7 @@ impl Reserved {
     }
 
     /// Whether the reserved link has a connection by `deadline`. If not, connecting goes on.
-    fn connect(&self, reserved: &mut State, deadline: Instant) -> Result<bool> {
+    fn connect(&self, reserved: &mut ReservedLink, deadline: Instant) -> Result<bool> {
         if reserved.link.connection.is_some() {
             return Ok(true);
         }

@@ -20,6 +20,8 @@ pub(crate) mod threads;
 )]
 pub(crate) mod timer;
 pub(crate) mod times;
+#[cfg(feature = "async")]
+mod waker_thread;
 pub(crate) mod wakers;
 
 use std::sync::Arc;
@@ -36,7 +38,7 @@ pub(crate) struct Runtime {
     pub(crate) executor: Executor,
     pub(crate) reporter: Arc<Reporter>,
     #[cfg(feature = "async")]
-    pub(crate) task_wakers: wakers::WakerThread,
+    pub(crate) task_wakers: waker_thread::WakerThread,
 }
 
 impl Runtime {
@@ -47,7 +49,7 @@ impl Runtime {
             timer,
             reporter,
             #[cfg(feature = "async")]
-            task_wakers: wakers::WakerThread::default(),
+            task_wakers: waker_thread::WakerThread::default(),
         }))
     }
 }

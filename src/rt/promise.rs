@@ -21,10 +21,10 @@ pub(crate) struct Promise<T>(Arc<Shared<T>>);
 struct Shared<T> {
     /// It changes only under the mutex.
     is_settled: AtomicBool,
-    state: Mutex<State<T>>,
+    state: Mutex<Contents<T>>,
 }
 
-struct State<T> {
+struct Contents<T> {
     value: Option<T>,
     wakers: BTreeMap<u64, Waker>,
     last_id: u64,
@@ -46,7 +46,7 @@ impl<T: Send + 'static> Promise<T> {
     pub(crate) fn new() -> Self {
         Self(Arc::new(Shared {
             is_settled: AtomicBool::new(false),
-            state: Mutex::new(State {
+            state: Mutex::new(Contents {
                 value: None,
                 wakers: BTreeMap::new(),
                 last_id: 0,

@@ -7,10 +7,10 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 
 #[derive(Default)]
-pub(crate) struct SimulatedTime(Mutex<State>);
+pub(crate) struct SimulatedTime(Mutex<Skips>);
 
 #[derive(Default)]
-struct State {
+struct Skips {
     skipped: Duration,
     sleepers: Vec<Weak<Waker>>,
 }

@@ -1,4 +1,4 @@
-//! Making and calling a [`Waker`].
+//! Two ways to be woken through a [`Waker`].
 
 use std::sync::Arc;
 use std::task::{Wake, Waker};
@@ -7,8 +7,6 @@ use std::time::Instant;
 use crossbeam_channel::Receiver;
 
 use super::channels;
-#[cfg(feature = "async")]
-use super::{promise::Woken, threads};
 
 /// What a thread sleeps on. A ring that comes before the sleep is kept, so none is lost.
 pub(crate) struct Bell(Receiver<()>);
@@ -40,30 +38,4 @@ pub(crate) fn calling(action: impl Fn() + Send + Sync + 'static) -> Waker {
     }
 
     Arc::new(Calling(action)).into()
-}
-
-/// A task's waker is the user's code, which most of our threads must not run (invariant 7). This thread
-/// calls it for them. It stands by, so that a future can learn that threads have run out.
-#[cfg(feature = "async")]
-#[derive(Default)]
-pub(crate) struct WakerThread(std::sync::OnceLock<crossbeam_channel::Sender<Woken>>);
-
-#[cfg(feature = "async")]
-impl WakerThread {
-    /// A future must call this before it waits.
-    pub(crate) fn start(&self) -> crate::Result<()> {
-        if self.0.get().is_none() {
-            let (queue, woken) = crossbeam_channel::unbounded();
-            threads::spawn("leasehold-wake", move || woken.iter().for_each(Woken::wake))?;
-            // If another thread has got here first, this one ends at once.
-            let _ = self.0.set(queue);
-        }
-        Ok(())
-    }
-
-    pub(crate) fn wake(&self, woken: Woken) {
-        if let Some(queue) = self.0.get().filter(|_| !woken.is_empty()) {
-            let _ = queue.send(woken);
-        }
-    }
 }

@@ -121,7 +121,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(crate::seeded())]
+        #![proptest_config(crate::base::seeded())]
 
         #[test]
         fn any_names_helper_keys_share_its_slot(prefix in "[a{}:]{0,5}", name in "([{}a]|.){1,12}") {

@@ -220,7 +220,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(crate::seeded())]
+        #![proptest_config(crate::base::seeded())]
 
         #[test]
         fn any_text_survives_a_stamp(host in any::<String>(), request in "(.| id=| since=1|\"|\n)*") {

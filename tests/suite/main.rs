@@ -1,4 +1,5 @@
 //! The integration tests: one module per topic, all against real servers that they start themselves.
+//! `docs/architecture.md` says which modules test each folder of `src`.
 
 mod background;
 mod behaviour;

@@ -1,6 +1,5 @@
 //! The in-memory store's board.
 
-use std::collections::{BTreeMap, HashMap};
 use std::time::{Duration, Instant, SystemTime};
 
 use super::MemoryStore;
@@ -8,14 +7,6 @@ use crate::backend::board::{Blockers, Board, Entry, MOST_LISTED};
 use crate::base::Name;
 use crate::wire::stamp::{ClaimId, NoteId, Stamp};
 use crate::{Mode, Result};
-
-#[derive(Default)]
-pub(super) struct Contents {
-    /// By key. Each entry has the moment at which it was set.
-    lists: HashMap<String, BTreeMap<ClaimId, (Entry, Instant)>>,
-    /// Each note has its expiry.
-    notes: HashMap<(String, NoteId), (String, Instant)>,
-}
 
 impl Board for MemoryStore {
     fn set_entry(&self, lock: &Name, id: ClaimId, entry: Option<&Entry>, _: Instant) -> Result<()> {

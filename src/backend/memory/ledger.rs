@@ -1,9 +1,8 @@
 //! The in-memory store's records of schedules, and the clock that a simulator can move.
 
-use std::collections::HashMap;
 use std::mem;
 use std::sync::Arc;
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, Instant};
 
 use super::MemoryStore;
 use crate::backend::ledger::{Ledger, Part, position};
@@ -13,35 +12,6 @@ use crate::{Cancel, Result};
 
 /// Far from any overflow of a clock.
 const FARTHEST: Duration = Duration::from_secs(1000 * 365 * 24 * 3600);
-
-#[derive(Default)]
-pub(super) struct Contents {
-    /// By the lock's key. Each text has its expiry, on the store's clock.
-    texts: HashMap<(String, Part), (String, Duration)>,
-    ahead: Duration,
-    next_jump: Cancel,
-}
-
-impl Contents {
-    fn now(&self) -> Duration {
-        SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default() + self.ahead
-    }
-
-    fn get(&self, key: &str, part: Part) -> &str {
-        let live = (self.texts.get(&(key.into(), part))).filter(|(_, expiry)| *expiry > self.now());
-        live.map_or("", |(text, _)| text)
-    }
-
-    fn set(&mut self, key: &str, part: Part, text: String, ttl: Duration) {
-        let now = self.now();
-        // Sweeping only a full table keeps the cost constant.
-        if self.texts.len() == self.texts.capacity() {
-            self.texts.retain(|_, (_, expiry)| *expiry > now);
-        }
-        self.texts
-            .insert((key.into(), part), (text, now.saturating_add(ttl)));
-    }
-}
 
 impl MemoryStore {
     /// Moves the clock of schedules, run-once records and timed waits.

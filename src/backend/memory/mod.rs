@@ -1,6 +1,7 @@
 //! The store behind `Client::in_memory`.
 
 mod board;
+mod contents;
 mod ledger;
 mod slot;
 
@@ -24,14 +25,14 @@ use crate::{Error, Holder, Mode, Result};
 const RIVAL_LEASE: Duration = Duration::from_secs(365 * 24 * 3600);
 
 #[derive(Clone, Default)]
-pub(crate) struct MemoryStore(Arc<Mutex<State>>);
+pub(crate) struct MemoryStore(Arc<Mutex<Database>>);
 
 #[derive(Default)]
-struct State {
+struct Database {
     slots: HashMap<String, Slot>,
     records: HashMap<String, (Vec<u8>, Instant)>,
-    board: board::Contents,
-    ledger: ledger::Contents,
+    board: contents::BoardContents,
+    ledger: contents::LedgerContents,
     time: Arc<SimulatedTime>,
     last_token: u64,
     outages: usize,
@@ -39,7 +40,7 @@ struct State {
     sweep_at: usize,
 }
 
-impl State {
+impl Database {
     fn ensure_up(&self) -> Result<()> {
         match self.outages {
             0 => Ok(()),
@@ -87,7 +88,7 @@ impl State {
 }
 
 impl MemoryStore {
-    fn reach(&self) -> Result<MutexGuard<'_, State>> {
+    fn reach(&self) -> Result<MutexGuard<'_, Database>> {
         let state = self.0.lock();
         state.ensure_up()?;
         Ok(state)

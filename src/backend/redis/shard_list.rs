@@ -40,13 +40,13 @@ pub(super) struct ShardList {
     key: String,
     /// The shards' addresses, sorted and joined by commas.
     list: String,
-    state: Mutex<State>,
+    state: Mutex<Recording>,
     /// Held by the one thread that is asking the servers.
     asking: Mutex<()>,
 }
 
 #[derive(Default)]
-struct State {
+struct Recording {
     standing: Standing,
     /// The longest lease that the refreshing covers.
     lease: Duration,

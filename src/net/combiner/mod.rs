@@ -48,7 +48,7 @@ const LONGEST_PIPELINE: usize = 256;
 
 pub(super) struct Combiner {
     server: Arc<Connections>,
-    state: Mutex<State>,
+    state: Mutex<Senders>,
     unread: Unread,
     /// Where the replies to posted requests are read.
     lane: Lane,
@@ -57,7 +57,7 @@ pub(super) struct Combiner {
 }
 
 #[derive(Default)]
-struct State {
+struct Senders {
     senders: u32,
     /// The least time that a pipeline has taken.
     round_trip: Option<Duration>,
@@ -112,7 +112,7 @@ impl Queued {
     }
 }
 
-impl State {
+impl Senders {
     /// Counts one more sender, if there is room and nothing has queued.
     fn add_sender(&mut self, pool_size: u32) -> bool {
         let most = self.round_trip.map_or(pool_size, |time| {

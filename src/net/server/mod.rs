@@ -1,5 +1,8 @@
 //! One server. Every request to it is submitted here, and gets a result of its own.
 
+#[cfg(test)]
+mod tests;
+
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
@@ -49,7 +52,7 @@ impl Server {
             combiner: Combiner::new(id, &connections),
             large: crossbeam_channel::bounded(pooling.pool_size.max(2) as usize - 1),
             reserved: Reserved::new(&connections),
-            watcher: Watcher::new(id, &pooling.runtime),
+            watcher: Watcher::new(id, &connections),
             visited_since: Mutex::default(),
             connections,
         })
@@ -77,6 +80,12 @@ impl Server {
         deadline: Instant,
     ) -> Result<Result<Value>> {
         self.connections.attempt(ability, command, deadline)
+    }
+
+    /// Finds out now whether the server can track keys. Its abilities then have the answer.
+    #[cfg(feature = "cli")]
+    pub(crate) fn try_tracking(&self) {
+        self.watcher.try_tracking();
     }
 
     /// Sends one command and follows no redirect.
@@ -133,50 +142,5 @@ impl Server {
 impl Drop for Server {
     fn drop(&mut self) {
         self.watcher.close();
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::super::{Endpoint, Servers, Settings};
-    use super::*;
-    use crate::net::connections::FAIR_TIME;
-    use crate::rt::Runtime;
-
-    #[test]
-    fn a_timeout_counts_against_other_connections_unless_a_call_had_no_time() -> Result<()> {
-        let (process, patience) = (fixture::Server::start(), fixture::PATIENCE);
-        let endpoint = Endpoint::parse(&process.url())?;
-        let servers = Servers::new(
-            endpoint,
-            Settings::default(),
-            patience,
-            &Runtime::start(None)?,
-        )?;
-        let server = servers.primaries(Instant::now() + patience)?.remove(0);
-        for (via, time, is_trusted) in [
-            (Via::Pool, FAIR_TIME / 2, true),
-            (Via::Pool, FAIR_TIME * 10, false),
-            (Via::Reserved, FAIR_TIME / 2, false),
-        ] {
-            let connections = &server.connections;
-            let mut other = connections.check_out(Instant::now() + patience)?;
-            let (connection, _) = connections.take(&mut other, Instant::now() + patience)?;
-            connections.put_back(&mut other, connection);
-            let send = |command, time| {
-                server.submit(&Pipeline::new(
-                    via,
-                    &[&Request::plain(command)],
-                    Instant::now() + time,
-                ))
-            };
-            server.reserved.open(Instant::now() + patience)?;
-            send(redis::cmd("PING"), patience)?;
-            let mut unanswered = redis::cmd("BLPOP");
-            unanswered.arg(("nothing", 0));
-            assert!(send(unanswered, time).is_err());
-            assert_eq!(connections.trusts(&other), is_trusted);
-        }
-        Ok(())
     }
 }

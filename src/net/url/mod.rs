@@ -8,15 +8,12 @@ use redis::{ConnectionAddr, IntoConnectionInfo};
 use url::Url;
 
 use self::parameters::{Parameters, Value, set, twice};
-use self::spelling::{Scheme, Spelling};
+use self::spelling::{ESCAPING, Scheme, Spelling, malformed};
 use super::address::{Address, parse_place};
 use super::credentials::Credentials;
 use crate::{Error, ErrorKind, Result};
 
 pub(super) use parameters::TlsOptions;
-
-const ESCAPING: &str = "if a password has characters such as / ? # or &, percent-encode them or \
-                        pass it to ClientBuilder::credentials";
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Topology {
@@ -143,10 +140,6 @@ impl Endpoint {
     pub(crate) fn identity(&self) -> String {
         format!("{:?} {:?} {}", self.topology, self.nodes, self.database)
     }
-}
-
-fn malformed(why: &str) -> Error {
-    Error::invalid(format!("the URL is malformed: {why}"))
 }
 
 fn parse_url(text: &str) -> Result<Url> {

@@ -5,8 +5,7 @@
 
 use url::{Url, form_urlencoded};
 
-use super::spelling::Scheme;
-use super::{ESCAPING, malformed};
+use super::spelling::{ESCAPING, Scheme, malformed};
 use crate::{Error, Result};
 
 /// Parts of the names that tune other clients' timing, pools, decoding and reads from replicas.

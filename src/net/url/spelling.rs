@@ -2,8 +2,14 @@
 
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 
-use super::malformed;
 use crate::{Error, Result};
+
+pub(super) const ESCAPING: &str = "if a password has characters such as / ? # or &, percent-encode them or \
+                        pass it to ClientBuilder::credentials";
+
+pub(super) fn malformed(why: &str) -> Error {
+    Error::invalid(format!("the URL is malformed: {why}"))
+}
 
 const LONGEST: usize = 64 << 10;
 const QUOTES: [char; 2] = ['"', '\''];

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use redis::Value;
 
-use super::{Look, SeatRank, Verdict};
+use super::look::{Look, SeatRank, Verdict};
 use crate::net::pool::PooledLink;
 use crate::net::request::Request;
 
@@ -41,7 +41,7 @@ pub(super) const LARGEST_BATCH: usize = 250;
 /// Looks, by their ids.
 pub(super) type Batch = Vec<(u64, Arc<[Request<'static>]>)>;
 
-pub(super) struct Agenda {
+pub(in crate::net) struct Agenda {
     entries: BTreeMap<u64, Entry>,
     last_id: u64,
     /// The looks that have not been stopped.
@@ -89,16 +89,16 @@ impl Agenda {
         self.entries.is_empty()
     }
 
-    pub(super) fn has_notices(&self) -> bool {
+    pub(in crate::net) fn has_notices(&self) -> bool {
         self.has_notices
     }
 
-    pub(super) fn seatless(&self) -> usize {
+    pub(in crate::net) fn seatless(&self) -> usize {
         self.seatless.len()
     }
 
     /// The longest pause before a key that has changed is looked at.
-    pub(super) fn latency(&self) -> Duration {
+    pub(in crate::net) fn latency(&self) -> Duration {
         match self.has_notices {
             true => USUAL_PAUSE,
             false => USUAL_PAUSE.max(ROUTINE_SPACING * self.round),
@@ -127,7 +127,7 @@ impl Agenda {
     }
 
     /// Makes no more looks for `id`, and says whether one of them is in doubt.
-    pub(super) fn stop(&mut self, id: u64) -> bool {
+    pub(in crate::net) fn stop(&mut self, id: u64) -> bool {
         self.set_due(id, None);
         self.entries.get(&id).is_some_and(|entry| {
             self.by_key.remove(&(Arc::clone(&entry.look.key), id));
@@ -136,7 +136,7 @@ impl Agenda {
     }
 
     /// Gives back any connection that `id` was offered.
-    pub(super) fn remove(&mut self, id: u64) -> Option<PooledLink> {
+    pub(in crate::net) fn remove(&mut self, id: u64) -> Option<PooledLink> {
         self.stop(id);
         let entry = self.entries.remove(&id)?;
         if let Some(rank) = entry.look.seatless {
@@ -155,7 +155,7 @@ impl Agenda {
     }
 
     /// The waiter goes back to its old position among the seatless, in case it fails to park.
-    pub(super) fn take_link(&mut self, id: u64) -> Option<PooledLink> {
+    pub(in crate::net) fn take_link(&mut self, id: u64) -> Option<PooledLink> {
         let entry = self.entries.get_mut(&id)?;
         self.seatless.insert((entry.look.seatless?, id));
         entry.link.take()

@@ -6,10 +6,11 @@
 //!
 //! What the watcher sees is only a hint. Scripts decide who has a lock.
 
-mod agenda;
+pub(super) mod agenda;
+pub(super) mod look;
 mod tracker;
 
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 use std::task::Waker;
 use std::time::{Duration, Instant};
 
@@ -17,17 +18,18 @@ use parking_lot::{Condvar, Mutex, MutexGuard};
 use redis::Value;
 
 use self::agenda::{Agenda, Batch};
+use self::look::Look;
 use self::tracker::Tracker;
 use super::abilities::Ability;
+use super::connections::Connections;
 use super::dial::Dials;
-use super::parked::Seat;
+use super::exchange::exchange;
 use super::pipeline::Pipeline;
 use super::pool::PooledLink;
 use super::request::{Request, Via};
-use super::server::Server;
 use crate::rt::backoff::Backoff;
 use crate::rt::executor::Lane;
-use crate::rt::{Runtime, threads};
+use crate::rt::threads;
 
 /// With nothing to watch, the thread and its connection are kept for this long.
 const LINGER: Duration = Duration::from_secs(10);
@@ -36,62 +38,16 @@ const LINGER: Duration = Duration::from_secs(10);
 const RETRIES: Backoff = Backoff::new(Duration::from_millis(100), LONGEST_PAUSE);
 const LONGEST_PAUSE: Duration = Duration::from_secs(5);
 
-/// Reads the replies to a look, error replies included.
-pub(crate) type Judge = Box<dyn FnMut(&[Value]) -> Verdict + Send>;
-
-/// What to look at, and whom to tell.
-pub(crate) struct Look {
-    pub(crate) key: Arc<str>,
-    /// At least one must read `key`, as that makes the server send a notice of its next change.
-    pub(crate) requests: Arc<[Request<'static>]>,
-    pub(crate) judge: Judge,
-    pub(crate) waker: Waker,
-    /// The pause between looks at a key whose notices keep coming.
-    pub(crate) hot_pause: Duration,
-    /// Set for a waiter with no connection, whose key is looked at even without notices. Any other look
-    /// is made only where there are notices.
-    pub(crate) seatless: Option<SeatRank>,
-}
-
-/// Whether a waiter is in line for a [`Seat`]. The least is the next to get one.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum SeatRank {
-    InLineSince(Instant),
-    NotInLine,
-}
-
-impl Look {
-    pub(crate) const USUAL_PAUSE: Duration = Duration::from_millis(50);
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Verdict {
-    Nothing,
-    Wake,
-    /// Look again after this long, even if no notice comes.
-    Again(Duration),
-    /// Look no more.
-    Stop,
-    /// The same, and the look has changed something on the server, which [`Watch::end`] must report.
-    Acted,
-}
-
-/// A look that is repeated until this is dropped.
-pub(crate) struct Watch {
-    server: Arc<Server>,
-    id: u64,
-}
-
 pub(super) struct Watcher {
-    state: Mutex<State>,
+    state: Mutex<Watching>,
     changed: Condvar,
     dials: Dials,
-    runtime: Arc<Runtime>,
+    server: Arc<Connections>,
     /// Where its tracking connection is read.
     lane: Lane,
 }
 
-struct State {
+struct Watching {
     agenda: Agenda,
     thread: Thread,
     tracking: Tracking,
@@ -112,76 +68,11 @@ enum Tracking {
     On(Arc<Tracker>),
 }
 
-impl Watch {
-    pub(super) fn begin(server: Arc<Server>, look: Look) -> Option<Self> {
-        let mut state = server.watcher.state.lock();
-        if state.thread == Thread::None {
-            let (watcher, server) = (Arc::clone(&server.watcher), Arc::downgrade(&server));
-            threads::spawn("leasehold-watch", move || watcher.run(&server)).ok()?;
-            state.thread = Thread::Running;
-        }
-        let id = state.agenda.add(look, Instant::now());
-        drop(state);
-        server.watcher.changed.notify_one();
-        Some(Self { server, id })
-    }
-
-    fn agenda<T>(&self, action: impl FnOnce(&mut Agenda) -> T) -> T {
-        action(&mut self.server.watcher.state.lock().agenda)
-    }
-
-    pub(crate) fn server_id(&self) -> u64 {
-        self.server.id
-    }
-
-    /// Whether the server is sending notices.
-    pub(crate) fn has_notices(&self) -> bool {
-        self.agenda(|agenda| agenda.has_notices())
-    }
-
-    /// How many of the server's waiters have no connection.
-    pub(crate) fn seatless(&self) -> usize {
-        self.agenda(|agenda| agenda.seatless())
-    }
-
-    /// How long a change of a waiter's key can now go unseen.
-    pub(crate) fn latency(&self) -> Duration {
-        self.agenda(|agenda| agenda.latency())
-    }
-
-    /// The connection that has come free for this waiter, if one has.
-    pub(crate) fn take_seat(&self) -> Option<Seat> {
-        let link = self.agenda(|agenda| agenda.take_link(self.id))?;
-        Some(Seat::new(Arc::clone(&self.server), link))
-    }
-
-    /// Stops looking, and says whether a look has acted on the server or may yet do so.
-    pub(crate) fn end(self) -> bool {
-        self.agenda(|agenda| agenda.stop(self.id))
-    }
-}
-
-impl Drop for Watch {
-    fn drop(&mut self) {
-        if let Some(link) = self.agenda(|agenda| agenda.remove(self.id)) {
-            self.server.watcher.offer(link);
-        }
-    }
-}
-
-#[cfg(feature = "cli")]
-impl Server {
-    /// Finds out now whether the server can track keys. Its abilities then have the answer.
-    pub(crate) fn try_tracking(&self) {
-        Tracker::open(self, &self.watcher.dials);
-    }
-}
-
 impl Watcher {
-    pub(super) fn new(server: u64, runtime: &Arc<Runtime>) -> Arc<Self> {
+    pub(super) fn new(id: u64, server: &Arc<Connections>) -> Arc<Self> {
         let retry_at = Instant::now();
         Arc::new(Self {
-            state: Mutex::new(State {
+            state: Mutex::new(Watching {
                 agenda: Agenda::new(retry_at),
                 thread: Thread::None,
                 tracking: Tracking::Off { retry_at },
@@ -189,9 +80,32 @@ impl Watcher {
             }),
             changed: Condvar::new(),
             dials: Dials::for_links(1),
-            runtime: Arc::clone(runtime),
-            lane: Lane::Notices(server),
+            server: Arc::clone(server),
+            lane: Lane::Notices(id),
         })
+    }
+
+    /// Gives the look's id in the agenda, or `None` if the watcher's thread cannot start.
+    pub(super) fn add(self: &Arc<Self>, look: Look) -> Option<u64> {
+        let mut state = self.state.lock();
+        if state.thread == Thread::None {
+            let watcher = Arc::clone(self);
+            threads::spawn("leasehold-watch", move || watcher.run()).ok()?;
+            state.thread = Thread::Running;
+        }
+        let id = state.agenda.add(look, Instant::now());
+        drop(state);
+        self.changed.notify_one();
+        Some(id)
+    }
+
+    pub(super) fn agenda<T>(&self, action: impl FnOnce(&mut Agenda) -> T) -> T {
+        action(&mut self.state.lock().agenda)
+    }
+
+    #[cfg(feature = "cli")]
+    pub(super) fn try_tracking(&self) {
+        Tracker::open(&self.server, &self.dials);
     }
 
     pub(super) fn close(&self) {
@@ -205,18 +119,15 @@ impl Watcher {
         waker.into_iter().for_each(Waker::wake);
     }
 
-    fn run(self: Arc<Self>, server: &Weak<Server>) {
-        while let Some((batch, tracker)) = self.next_batch(server) {
-            let Some(server) = server.upgrade() else {
-                continue;
-            };
+    fn run(self: Arc<Self>) {
+        while let Some((batch, tracker)) = self.next_batch() {
             let requests: Vec<_> = batch.iter().flat_map(|(_, it)| it.iter()).collect();
-            let deadline = Instant::now() + server.connections.pooling.timeout;
+            let deadline = Instant::now() + self.server.pooling.timeout;
             let replies = match &tracker {
                 Some(tracker) => {
                     // An acquire that must be held back gives way to a command that does nothing.
                     let idle = Request::plain(redis::cmd("HELLO"));
-                    let admitted = |it: &&'_ Request| server.connections.admits(it);
+                    let admitted = |it: &&'_ Request| self.server.admits(it);
                     let sent = Vec::from_iter(
                         requests
                             .iter()
@@ -224,10 +135,7 @@ impl Watcher {
                     );
                     tracker.exchange(&sent, deadline)
                 }
-                None => (server
-                    .submit(&Pipeline::new(Via::Pool, &requests, deadline))
-                    .ok())
-                .map(|replies| replies.into_iter().map(|it| it.value).collect()),
+                None => self.send_pooled(&Pipeline::new(Via::Pool, &requests, deadline)),
             };
             let mut state = self.state.lock();
             let wakers = match (replies, tracker) {
@@ -244,17 +152,20 @@ impl Watcher {
         }
     }
 
+    fn send_pooled(&self, pipeline: &Pipeline<'_>) -> Option<Vec<Value>> {
+        let mut link = self.server.check_out(pipeline.deadline).ok()?;
+        let replies = exchange(&self.server, &mut link, pipeline).ok()?;
+        Some(replies.into_iter().map(|it| it.value).collect())
+    }
+
     /// Sleeps until looks are due. `None` ends the thread.
-    fn next_batch(
-        self: &Arc<Self>,
-        server: &Weak<Server>,
-    ) -> Option<(Batch, Option<Arc<Tracker>>)> {
+    fn next_batch(self: &Arc<Self>) -> Option<(Batch, Option<Arc<Tracker>>)> {
         let (mut state, mut last_needed) = (self.state.lock(), Instant::now());
         loop {
             let now = Instant::now();
             if !state.agenda.is_empty() {
                 last_needed = now;
-                self.start_tracking(&mut state, server);
+                self.start_tracking(&mut state);
             }
             let (tracker, retry_at) = match &state.tracking {
                 Tracking::On(tracker) => (Some(Arc::clone(tracker)), None),
@@ -279,23 +190,19 @@ impl Watcher {
     }
 
     /// Connecting can take long, so it is done by the thread that then reads the connection.
-    fn start_tracking(self: &Arc<Self>, state: &mut State, server: &Weak<Server>) {
+    fn start_tracking(self: &Arc<Self>, state: &mut Watching) {
         if matches!(state.tracking, Tracking::Off { retry_at } if retry_at <= Instant::now()) {
-            let (watcher, server) = (Arc::clone(self), Weak::clone(server));
-            match (self.runtime.executor).try_spawn([(self.lane, move || watcher.track(&server))]) {
+            let (watcher, executor) = (Arc::clone(self), &self.server.pooling.runtime.executor);
+            match executor.try_spawn([(self.lane, move || watcher.track())]) {
                 Ok(()) => state.tracking = Tracking::Opening,
                 Err(_) => state.pause_tracking(None),
             }
         }
     }
 
-    fn track(&self, server: &Weak<Server>) {
-        let Some((opened, next_try)) = server.upgrade().map(|server| {
-            let opened = Tracker::open(&server, &self.dials);
-            (opened, server.abilities().next_try(Ability::Tracking))
-        }) else {
-            return;
-        };
+    fn track(&self) {
+        let opened = Tracker::open(&self.server, &self.dials);
+        let next_try = self.server.peer.abilities.next_try(Ability::Tracking);
         let mut state = self.state.lock();
         let Some((tracker, replies)) = opened.filter(|_| state.thread == Thread::Running) else {
             state.pause_tracking(next_try);
@@ -321,7 +228,7 @@ impl Watcher {
     }
 
     /// Closes a tracking connection. Notices may have been lost, so every key gets a new look.
-    fn give_up(&self, state: &mut State, tracker: &Arc<Tracker>) {
+    fn give_up(&self, state: &mut Watching, tracker: &Arc<Tracker>) {
         tracker.close();
         if state.is_using(tracker) {
             state.pause_tracking(None);
@@ -331,7 +238,7 @@ impl Watcher {
     }
 }
 
-impl State {
+impl Watching {
     fn is_using(&self, tracker: &Arc<Tracker>) -> bool {
         matches!(&self.tracking, Tracking::On(present) if Arc::ptr_eq(present, tracker))
     }

@@ -13,10 +13,10 @@ use redis::{Cmd, PushKind, Value, cmd};
 use super::agenda::LARGEST_BATCH;
 use crate::net::abilities::Ability;
 use crate::net::connection::Connection;
+use crate::net::connections::Connections;
 use crate::net::dial::Dials;
 use crate::net::pool::Link;
 use crate::net::request::{ReplySize, Request};
-use crate::net::server::Server;
 use crate::net::socket::Socket;
 use crate::rt::channels;
 
@@ -29,9 +29,9 @@ pub(super) struct Tracker {
 impl Tracker {
     /// Also gives the sender that [`read`](Self::read) needs. `None` if the server is out of reach,
     /// or refuses to track.
-    pub(super) fn open(server: &Server, dials: &Dials) -> Option<(Arc<Self>, Sender<Value>)> {
-        let deadline = Instant::now() + server.connections.pooling.timeout;
-        let dial = || server.connections.dial(&Link::new(dials), deadline);
+    pub(super) fn open(server: &Connections, dials: &Dials) -> Option<(Arc<Self>, Sender<Value>)> {
+        let deadline = Instant::now() + server.pooling.timeout;
+        let dial = || server.dial(&Link::new(dials), deadline);
         let mut connection = dial().ok()?;
         // Only RESP3 can carry notices and replies on one connection.
         let (hello, track) = (
@@ -41,7 +41,7 @@ impl Tracker {
         // CLIENT CACHING is sent to see that the ACL allows it. It affects the next command, so a
         // second HELLO follows.
         let handshake = [&hello, &track, &skip_next(), &hello];
-        (server.abilities())
+        (server.peer.abilities)
             .attempt(
                 Ability::Tracking,
                 &handshake,

@@ -6,8 +6,8 @@ use std::{fmt, mem};
 
 use parking_lot::Mutex;
 
-use super::steps::{Found, Write};
-use super::{Once, Outcome};
+use super::steps::Write;
+use super::{Found, Once, Outcome};
 use crate::acquire::request::{Sender, for_task};
 use crate::acquire::{Patience, future};
 use crate::lease::{Ending, Hold, Parting, View};

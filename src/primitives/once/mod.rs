@@ -11,13 +11,12 @@ use std::time::Duration;
 
 use sha2::{Digest, Sha256};
 
-use self::steps::Found;
 use super::setters::waiting_setters;
 use crate::acquire::{Patience, Target};
 use crate::base::Name;
 use crate::lease::{LONGEST, check_duration};
 use crate::wire::Interop;
-use crate::{Client, Error, Guard, Holder, Mode, OnceFailure, Result};
+use crate::{Error, Guard, Holder, Mode, OnceFailure, Result};
 
 #[cfg(feature = "async")]
 pub use future::Attempt;
@@ -70,12 +69,37 @@ pub struct Outcome<T> {
     pub replayed: bool,
 }
 
+/// What the store has for a key.
+enum Found {
+    Result(Outcome<Vec<u8>>),
+    /// No result, after this many attempts. The last may still be running, if the lock is held.
+    Attempts(u32),
+}
+
+impl Found {
+    /// What a call gives that found the lock `busy`, and then read the record again. The holder may have
+    /// been only another duplicate on its way to the record.
+    fn unless_busy(found: Result<Self>, busy: Error) -> Result<Outcome<Vec<u8>>> {
+        match found {
+            Err(error) if error.is_unavailable() => Err(busy),
+            found => found?.outcome().ok_or(busy),
+        }
+    }
+
+    fn outcome(self) -> Option<Outcome<Vec<u8>>> {
+        match self {
+            Self::Result(outcome) => Some(outcome),
+            Self::Attempts(_) => None,
+        }
+    }
+}
+
 impl Once {
-    pub(crate) fn new(client: &Client, key: &str, window: Duration) -> Self {
+    pub(crate) fn new(target: Target, window: Duration) -> Self {
         let target = Target {
             reentrant: false,
             interop: Interop::default(),
-            ..client.target(client.once_name(key))
+            ..target
         };
         Self {
             target,
@@ -118,7 +142,7 @@ impl Once {
     /// definite refusal, such as a declined card, as a result.
     ///
     /// ```
-    /// use leasehold::{Client, Error, ErrorKind, OnceFailure};
+    /// use leasehold::{Error, ErrorKind, OnceFailure};
     ///
     /// let charge = Client::in_memory().once("charge:7f3a", std::time::Duration::from_secs(60));
     /// let charge = charge.at_most_once();

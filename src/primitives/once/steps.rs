@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::record::{Mark, Record};
-use super::{Once, Outcome};
+use super::{Found, Once, Outcome};
 use crate::acquire::{Patience, Wait};
 use crate::lease::View;
 use crate::wire::stamp::ClaimId;
@@ -11,31 +11,6 @@ use crate::{Cancel, Error, ErrorKind, Mode, OnceFailure, Result};
 
 /// A mark must outlast its work. Without a `max_hold`, that is taken to last this long at most.
 const LONGEST_WORK: Duration = Duration::from_secs(24 * 3600);
-
-/// What the store has for a key.
-pub(super) enum Found {
-    Result(Outcome<Vec<u8>>),
-    /// No result, after this many attempts. The last may still be running, if the lock is held.
-    Attempts(u32),
-}
-
-impl Found {
-    /// What a call gives that found the lock `busy`, and then read the record again. The holder may have
-    /// been only another duplicate on its way to the record.
-    pub(super) fn unless_busy(found: Result<Self>, busy: Error) -> Result<Outcome<Vec<u8>>> {
-        match found {
-            Err(error) if error.is_unavailable() => Err(busy),
-            found => found?.outcome().ok_or(busy),
-        }
-    }
-
-    pub(super) fn outcome(self) -> Option<Outcome<Vec<u8>>> {
-        match self {
-            Self::Result(outcome) => Some(outcome),
-            Self::Attempts(_) => None,
-        }
-    }
-}
 
 /// A mark or a record, on its way to the store.
 pub(super) struct Write {

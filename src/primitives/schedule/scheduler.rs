@@ -54,12 +54,12 @@ struct Job<'a> {
 #[derive(Default)]
 struct Agenda {
     /// One for each job.
-    states: Mutex<Vec<State>>,
+    states: Mutex<Vec<JobStatus>>,
     changed: Condvar,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum State {
+enum JobStatus {
     Until(Instant),
     Taken,
     /// An alarm came while a thread had the job.
@@ -85,7 +85,10 @@ impl<'a> Scheduler<'a> {
             alarms: Vec::new(),
         };
         self.jobs.push((schedule, Mutex::new(job)));
-        self.agenda.states.lock().push(State::Until(Instant::now()));
+        self.agenda
+            .states
+            .lock()
+            .push(JobStatus::Until(Instant::now()));
     }
 
     /// Runs jobs on this thread, one at a time, until each schedule is cancelled or its client is shut
@@ -100,9 +103,9 @@ impl<'a> Scheduler<'a> {
         while let Some(index) = self.agenda.take() {
             let next = self.round(index);
             self.agenda.update(index, |state| match (state, next) {
-                (_, None) => State::Ended,
-                (State::Taken, Some(next)) => State::Until(next),
-                _ => State::Until(Instant::now()),
+                (_, None) => JobStatus::Ended,
+                (JobStatus::Taken, Some(next)) => JobStatus::Until(next),
+                _ => JobStatus::Until(Instant::now()),
             });
         }
         Ok(())
@@ -114,9 +117,9 @@ impl<'a> Scheduler<'a> {
         let (job, wait) = (&mut *job.lock(), schedule.target.wait(Patience::Forever));
         let wake = wakers::calling(move || {
             agenda.update(index, |state| match state {
-                State::Until(_) => State::Until(Instant::now()),
-                State::Taken | State::TakenAndWoken => State::TakenAndWoken,
-                State::Ended => State::Ended,
+                JobStatus::Until(_) => JobStatus::Until(Instant::now()),
+                JobStatus::Taken | JobStatus::TakenAndWoken => JobStatus::TakenAndWoken,
+                JobStatus::Ended => JobStatus::Ended,
             });
         });
         let jump = schedule.ledger().ok().and_then(|it| it.next_jump());
@@ -138,7 +141,7 @@ impl<'a> Scheduler<'a> {
 }
 
 impl Agenda {
-    fn update(&self, index: usize, change: impl FnOnce(State) -> State) {
+    fn update(&self, index: usize, change: impl FnOnce(JobStatus) -> JobStatus) {
         let mut states = self.states.lock();
         states[index] = change(states[index]);
         self.changed.notify_all();
@@ -149,13 +152,13 @@ impl Agenda {
         let mut states = self.states.lock();
         loop {
             match states.iter().copied().zip(0..).min()? {
-                (State::Until(time), index) if time <= Instant::now() => {
-                    states[index] = State::Taken;
+                (JobStatus::Until(time), index) if time <= Instant::now() => {
+                    states[index] = JobStatus::Taken;
                     return Some(index);
                 }
-                (State::Until(time), _) => drop(self.changed.wait_until(&mut states, time)),
-                (State::Taken | State::TakenAndWoken, _) => self.changed.wait(&mut states),
-                (State::Ended, _) => return None,
+                (JobStatus::Until(time), _) => drop(self.changed.wait_until(&mut states, time)),
+                (JobStatus::Taken | JobStatus::TakenAndWoken, _) => self.changed.wait(&mut states),
+                (JobStatus::Ended, _) => return None,
             }
         }
     }

@@ -36,11 +36,11 @@ struct Shared {
     thread_name: &'static str,
     linger: Duration,
     timer: Timer,
-    state: Mutex<State>,
+    state: Mutex<Workload>,
 }
 
 #[derive(Default)]
-struct State {
+struct Workload {
     lanes: HashMap<Lane, Queue>,
     /// The jobs that their lanes have let in, and that have no thread yet.
     admitted: VecDeque<Job>,
@@ -152,7 +152,7 @@ impl Drop for Executor {
     }
 }
 
-impl State {
+impl Workload {
     /// Counts one more job as running, if its lane has room.
     fn enter(&mut self, lane: Lane) -> bool {
         let queue = self.lanes.entry(lane).or_default();
@@ -190,7 +190,7 @@ impl State {
 
 impl Shared {
     /// Starts threads until there is one for each admitted job, and for `more`.
-    fn staff(self: &Arc<Self>, state: &mut State, more: usize) -> Result<()> {
+    fn staff(self: &Arc<Self>, state: &mut Workload, more: usize) -> Result<()> {
         while state.idle.len() < state.admitted.len() + more {
             state.idle.push(self.start_thread(Some(self.linger))?);
         }
@@ -198,7 +198,7 @@ impl Shared {
     }
 
     /// Gives the admitted jobs to threads, and wakes those once the mutex is free.
-    fn dispatch(self: &Arc<Self>, mut state: MutexGuard<'_, State>) {
+    fn dispatch(self: &Arc<Self>, mut state: MutexGuard<'_, Workload>) {
         if self.staff(&mut state, 0).is_err() {
             self.plan_sweep(&mut state);
         }
@@ -213,7 +213,7 @@ impl Shared {
         woken.into_iter().for_each(Woken::wake);
     }
 
-    fn plan_sweep(self: &Arc<Self>, state: &mut State) {
+    fn plan_sweep(self: &Arc<Self>, state: &mut Workload) {
         if !std::mem::replace(&mut state.is_sweep_due, true) {
             let shared = Arc::downgrade(self);
             (self.timer).after(SWEEP, move || drop(shared.upgrade().inspect(Self::sweep)));
