@@ -24,8 +24,12 @@ fn a_thousand_idle_schedules_need_one_thread_and_one_request_each() {
         };
         let scripts = || server.calls("time");
         let (threads, before) = (process::library_threads().len(), scripts());
+        // Connecting has already set a key or two.
+        let plans_stored = server.calls("set") + 1000;
         let first = start(&client);
-        eventually("each to store its plan", || server.calls("set") >= 1000);
+        eventually("each to store its plan", || {
+            server.calls("set") >= plans_stored
+        });
         assert_eq!(scripts() - before, 1000);
 
         // With the plans stored, a look is one script of four commands.
