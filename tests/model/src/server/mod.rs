@@ -56,10 +56,12 @@ pub struct Server {
     sabotage: Sabotage,
 }
 
+type Memo<K, V> = RefCell<FxHashMap<K, V>>;
+
 thread_local! {
     static LUA: Lua = Lua::new();
-    static COMPILED: RefCell<FxHashMap<(Mode, Discriminant<Call>, Sabotage), Function>> = RefCell::default();
-    static ANSWERS: RefCell<FxHashMap<(Server, Claim, Call), (Arc<Keys>, Answer)>> = RefCell::default();
+    static COMPILED: Memo<(Mode, Discriminant<Call>, Sabotage), Function> = RefCell::default();
+    static ANSWERS: Memo<(Server, Claim, Call), (Arc<Keys>, Answer)> = RefCell::default();
 }
 
 impl Mode {
