@@ -184,8 +184,9 @@ impl Quorum {
         now + (self.members.timeout / 4).min((deadline - now) / 2)
     }
 
-    /// Invariant 3: the token is the greatest of a majority's, and a majority stores it before the holder
-    /// sees it. The next holder's majority shares a member with that one, whatever the clocks say.
+    /// Invariant 3: the token is the greatest of a majority's, and a majority of voters stores it before
+    /// the holder sees it. The next holder's majority shares a member with that one, whatever
+    /// the clocks say.
     ///
     /// This also gives every member the full lease, and the key if it lacks that.
     fn store_token(
@@ -212,7 +213,8 @@ impl Quorum {
                     return Err(Error::unavailable(message).in_doubt(false));
                 }
                 presence.note_found(member, sent, sent + trusted(ttl));
-                Ok(())
+                // A member that has no vote may have lost a rival's, which that rival still counts.
+                member.ensure_vote().map(drop)
             });
         }
         poll.majority(|()| true)?;

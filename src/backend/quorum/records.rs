@@ -100,7 +100,7 @@ impl Quorum {
         })
     }
 
-    /// Says whether a majority has taken the record.
+    /// Says whether a majority of voters has taken the record.
     fn write(
         &self,
         (lock, part): (&Arc<Name>, &'static str),
@@ -111,7 +111,11 @@ impl Quorum {
         self.roster
             .cover(Moment::now() + (by - Instant::now()), by)?;
         let (name, members) = (Arc::clone(lock), &self.members);
-        let mut poll = self.ask_all(by, move |it| it.write_versioned(&name, part, &record, by));
+        let mut poll = Poll::of_all((members, Lane::Member), by, move |member| {
+            let is_taken = member.timed(|store| store.write_versioned(&name, part, &record, by))?;
+            // A member that has no vote may have lost a promise.
+            member.ensure_vote().map(|_| is_taken)
+        });
         match poll.majority(|is_taken| *is_taken) {
             Ok(()) => poll.linger(|_| false),
             Err(_)

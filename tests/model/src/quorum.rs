@@ -18,6 +18,7 @@ enum Without {
     StoringTheToken,
     StoringTheTurns,
     CheckingThatVotesAreLive,
+    CountingOnlyVoters,
     WaitingForLeases,
     CopyingCounters,
     CopyingClocks,
@@ -52,6 +53,7 @@ enum Claim {
 struct State {
     members: [Member; 3],
     claims: [Claim; 2],
+    /// How many times a member has lost its data, or its counter.
     losses: u8,
     last_token: u8,
     has_fallen: bool,
@@ -82,7 +84,8 @@ impl Without {
                 let member = &mut members[index];
                 (member.key.is_none() && member.learning.is_none()).then_some(())?;
                 let mut votes = match claims[claim] {
-                    Claim::Unborn => [None; 3],
+                    // The claims are alike, so the first may as well begin first.
+                    Claim::Unborn if claim == 0 || claims[0] != Claim::Unborn => [None; 3],
                     Claim::Asking(votes) if votes[index].is_none() => votes,
                     _ => return None,
                 };
@@ -109,8 +112,8 @@ impl Without {
                 };
                 (member.key.is_none_or(|it| it == claim) && !stored[index]).then_some(())?;
                 let last = *token + TURNS * u8::from(self != Self::StoringTheTurns);
-                (member.key, member.counter, stored[index]) =
-                    (Some(claim), member.counter.max(last), true);
+                (member.key, member.counter) = (Some(claim), member.counter.max(last));
+                stored[index] = member.learning.is_none() || self == Self::CountingOnlyVoters;
             }
             Step::Enter(claim) => {
                 let Claim::Storing { token, stored, .. } = claims[claim] else {
@@ -142,7 +145,8 @@ impl Without {
             }
             Step::Forget(index) => {
                 let member = &mut members[index];
-                (member.counter > 0).then_some(())?;
+                (member.counter > 0 && state.losses < 2).then_some(())?;
+                state.losses += 1;
                 (member.clock, member.counter) = (member.clock.max(member.counter + 1), 0);
             }
             Step::Restart(index) => {
@@ -202,7 +206,17 @@ impl Model for Without {
 
     fn next_state(&self, state: &State, step: Step) -> Option<State> {
         let mut next = state.clone();
-        self.apply(&mut next, step).map(|()| next)
+        self.apply(&mut next, step)?;
+        // Once no claim can enter any more, nothing else matters.
+        if (next.claims.iter()).all(|it| matches!(it, Claim::Holding | Claim::Over)) {
+            (next.members, next.last_token) = Default::default();
+        }
+        // Both properties are about two claims that enter.
+        let ended = next
+            .claims
+            .iter()
+            .filter(|it| matches!(it, Claim::Holding | Claim::Over));
+        (ended.count() == usize::from(next.entries)).then_some(next)
     }
 
     fn properties(&self) -> Vec<Property<Self>> {
@@ -229,6 +243,7 @@ fn each_part_of_the_rule_is_needed() {
         (Without::StoringTheToken, "tokens rise"),
         (Without::StoringTheTurns, "tokens rise"),
         (Without::CheckingThatVotesAreLive, "tokens rise"),
+        (Without::CountingOnlyVoters, "tokens rise"),
         (Without::WaitingForLeases, "exclusion"),
         (Without::CopyingCounters, "tokens rise"),
         (Without::CopyingClocks, "tokens rise"),

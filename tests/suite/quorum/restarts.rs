@@ -68,7 +68,7 @@ fn an_emptied_member_has_no_vote_while_the_one_that_knows_of_the_lock_is_away() 
     quorum.members()[0].restart();
     quorum.members()[1].kill();
     let lock = quorum.builder().lazy().build()?.mutex("a").lease(SHORT);
-    elsewhere(|| fails(lock.try_lock_for(SHORT), Unavailable, "has no vote"));
+    elsewhere(|| fails(lock.try_lock_for(SHORT), Unavailable, "has yet to catch up"));
     assert!(guard.is_held());
     Ok(())
 }
