@@ -47,11 +47,13 @@ fn a_frozen_minority_costs_nothing() -> Result<()> {
 }
 
 #[test]
+#[ignore = "slow: run scripts/test --all"]
 fn a_slow_minority_costs_nothing() -> Result<()> {
     goes_on_without_a_minority(|it| it.proxy().delay(Direction::Both, SLACK))
 }
 
 #[test]
+#[ignore = "slow: run scripts/test --all"]
 fn a_minority_that_is_cut_off_costs_nothing() -> Result<()> {
     goes_on_without_a_minority(|it| it.proxy().black_hole(Direction::Both))
 }
@@ -92,11 +94,11 @@ fn a_lock_moves_to_the_member_that_lacked_it_when_one_of_its_own_dies() -> Resul
     let quorum = Quorum::of(3);
     let ([first, _, last], client) = ([0, 1, 2].map(|it| &quorum.members()[it]), quorum.client());
     last.query::<()>(&["SET", "a", "another's"]);
-    let guard = client.mutex("a").lease(SHORT).lock()?;
+    let guard = client.mutex("a").lock()?;
     first.kill();
     last.query::<()>(&["DEL", "a"]);
-    outlasts(&guard.watch(), SHORT * 5 / 4);
-    assert_eq!(quorum.copies_of("a"), 2);
+    guard.extend_to(PATIENCE * 2)?;
+    assert!(time_left(last, "a") > PATIENCE);
     guard.unlock()
 }
 
@@ -116,6 +118,7 @@ fn a_removal_that_misses_one_member_is_not_undone() -> Result<()> {
 }
 
 #[test]
+#[ignore = "slow: run scripts/test --all"]
 fn a_member_gets_the_release_that_it_missed_and_meanwhile_keeps_nobody_out() -> Result<()> {
     let quorum = Quorum::of(3);
     let ((holder, proxies), other) = (quorum.client_apart(), quorum.client());

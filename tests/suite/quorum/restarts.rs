@@ -11,6 +11,7 @@ fn brief(quorum: &Quorum) -> Client {
 }
 
 #[test]
+#[ignore = "slow: run scripts/test --all"]
 fn a_holder_keeps_its_lock_while_every_member_in_turn_restarts_empty() -> Result<()> {
     let quorum = Quorum::of(3);
     let (client, lease) = (quorum.client(), SHORT * 2);
@@ -43,6 +44,7 @@ fn a_holder_keeps_its_lock_while_every_member_in_turn_restarts_empty() -> Result
 }
 
 #[test]
+#[ignore = "slow: run scripts/test --all"]
 fn no_rival_enters_while_a_holder_is_cut_off_though_nobody_knew_the_members() -> Result<()> {
     let quorum = Quorum::of(3);
     let (holder, proxies) = quorum.client_apart();
