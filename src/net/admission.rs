@@ -65,6 +65,29 @@ pub(super) fn admit(
     Ok(())
 }
 
+/// Reads INFO if the server may have been promoted unseen. A cluster closes no connection for that, and
+/// the monitor reads a node only while requests go to it.
+pub(super) fn reacquaint(
+    router: &Router,
+    server: &Server,
+    via: Via,
+    deadline: Instant,
+) -> Result<()> {
+    let may_be_new = router.can_change()
+        && match server.connections.peer.known() {
+            Known::Nothing | Known::Unreadable => false,
+            Known::Replica => true,
+            // No other primary can have come and gone, and granted anything, within a settle.
+            Known::Primary(life) => {
+                life.replicas(|it| it.most_online) > 0 && life.last_seen().0.elapsed() > SETTLE
+            }
+        };
+    match may_be_new {
+        true => examine(server, via, Moment::now(), deadline).map_err(|it| it.in_doubt(false)),
+        false => Ok(()),
+    }
+}
+
 /// Reads INFO, unless that has been done since `since`, or is refused.
 pub(super) fn examine(server: &Server, via: Via, since: Moment, deadline: Instant) -> Result<()> {
     let peer = &server.connections.peer;

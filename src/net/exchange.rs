@@ -60,6 +60,7 @@ pub(super) fn exchange(
         .converse(&mut connection, wait)
         {
             Ok(Answers::Whole(replies, acknowledged)) => {
+                server.peer.note_answer(sent);
                 if !keep_if_useful(server, link, (connection, age), &replies) {
                     let answers = (replies, acknowledged);
                     return Ok(distribute(

@@ -105,6 +105,12 @@ impl Peer {
         self.announce(news);
     }
 
+    pub(super) fn note_answer(&self, sent: Moment) {
+        if let Known::Primary(life) = &*self.known.read() {
+            life.note_answer(sent);
+        }
+    }
+
     pub(super) fn note_step(&self, life: &Arc<Life>, step: Step) {
         self.announce((self.dialer.history).step(&self.address, &self.known, life, step));
     }

@@ -209,7 +209,9 @@ impl Servers {
                 is_asking,
                 ..Pipeline::new(Via::Pool, &requests, deadline)
             };
-            let mut reply = server.submit(&pipeline).map(|mut it| it.remove(0));
+            let mut reply = admission::reacquaint(&self.router, &server, Via::Pool, deadline)
+                .and_then(|()| server.submit(&pipeline))
+                .map(|mut it| it.remove(0));
             in_doubt |= reply.as_ref().is_ok_and(|it| it.in_doubt);
             if let Some(lease) =
                 (request.lease).filter(|_| reply.as_ref().is_ok_and(|it| it.is_withheld))
@@ -317,7 +319,8 @@ impl Servers {
         let server = self.router.route(first_key, deadline)?;
         let follows_ask = matches!(via, Via::Pool) || self.router.is_leaving(first_key, server.id);
         let requests: Vec<_> = batch.iter().map(|(_, request)| request).collect();
-        let replies = server.submit(&Pipeline::new(via, &requests, deadline));
+        let replies = admission::reacquaint(&self.router, &server, via, deadline)
+            .and_then(|()| server.submit(&Pipeline::new(via, &requests, deadline)));
         let replies = replies.inspect_err(|_| self.router.failed(&server))?;
         // One failure to confirm the primary answers for the whole batch.
         let mut doubt: Option<Error> = None;

@@ -48,6 +48,14 @@ impl Servers {
         })
     }
 
+    /// Whether the key's server has followed the life that granted this token. This never blocks.
+    pub(crate) fn has_outlived(&self, key: &str, token: u64) -> bool {
+        let life = (self.router.cached(key)).and_then(|it| it.connections.peer.life());
+        life.is_some_and(|life| {
+            life.changed_at.is_some() && life.began().is_none_or(|began| token < began)
+        })
+    }
+
     /// Like [`has_changed_since`](Self::has_changed_since), but it asks the server if no change is known, and gives the change.
     pub(crate) fn change_since(
         &self,

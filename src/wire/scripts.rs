@@ -87,7 +87,7 @@ pub(crate) fn for_claim(claim: &Claim) -> &'static Scripts {
 /// The same script for a server that evicts keys with a TTL. See `lua/copies.lua`.
 pub(crate) fn with_copies(source: &str) -> String {
     let copies = include_str!("lua/copies.lua");
-    format!("{copies}return finish((function()\n{source}\nend)())")
+    [copies, "return finish((function()\n", source, "\nend)())"].concat()
 }
 
 fn mutex(format: &str, shortcuts: [&str; 2]) -> Scripts {

@@ -132,7 +132,18 @@ impl RedisStore {
         })
     }
 
+    /// A hold from an earlier life leaves a tombstone even if its key has been found since, as a reclaim
+    /// that timed out may still be on its way (invariant 6).
+    fn burying<'a>(&self, release: &Release<'a>) -> Release<'a> {
+        let is_older = |it: Title| self.servers.has_outlived(release.claim.key(), it.token);
+        Release {
+            in_doubt: release.in_doubt || release.title.is_some_and(is_older),
+            ..*release
+        }
+    }
+
     fn send_release(&self, release: &Release<'_>) -> Result<bool> {
+        let release = &self.burying(release);
         let (name, is_alone) = (&release.claim.name, std::cell::Cell::new(false));
         let one_key = || {
             is_alone.set(true);
@@ -199,7 +210,7 @@ impl RedisStore {
         let request = protected(
             &self.servers,
             &release.claim.name,
-            calls::release(release, Keys::All),
+            calls::release(&self.burying(release), Keys::All),
         );
         self.servers.post(release.claim.key(), request, on_reply);
     }

@@ -31,7 +31,7 @@ fn topic(part: Part) -> Option<Topic> {
 impl RedisStore {
     /// Remembers what a request that was `sent` then has read or written. It is ignored if something was noted
     /// after `newer_than`.
-    fn remember(
+    fn remember_part(
         &self,
         lock: &Arc<Name>,
         part: Part,
@@ -40,10 +40,9 @@ impl RedisStore {
     ) {
         let memory = (!text.is_empty())
             .then(|| Memory::text(KEYS[part as usize], text.as_bytes(), left, sent));
-        topic(part).into_iter().for_each(|topic| {
-            self.remembered
-                .note(lock, topic, newer_than, memory.clone())
-        });
+        topic(part)
+            .into_iter()
+            .for_each(|topic| self.remember(lock, topic, newer_than, memory.clone()));
     }
 }
 
@@ -69,7 +68,7 @@ impl Ledger for RedisStore {
         let (now, found): (u64, Vec<(String, i64)>) =
             from_redis_value_ref(&reply.value).map_err(|_| unexpected(&reply.value))?;
         for (part, (text, left)) in parts.iter().zip(&found) {
-            self.remember(lock, *part, (text, time_left(*left)), [sent; 2]);
+            self.remember_part(lock, *part, (text, time_left(*left)), [sent; 2]);
         }
         Ok((
             Duration::from_millis(now),
@@ -91,7 +90,7 @@ impl Ledger for RedisStore {
         let sent = Moment::now();
         let is_made = self.write_as_holder(claim, &request.replicated(), by)?;
         if is_made {
-            self.remember(
+            self.remember_part(
                 &claim.name,
                 Part::Run,
                 (new, Some(ttl)),
@@ -121,7 +120,7 @@ impl Ledger for RedisStore {
         let sent = Moment::now();
         let is_made = parse_flag(self.call(lock, &request, by)?.value)?;
         if is_made {
-            self.remember(lock, part, (change[1], ttl), [sent, Moment::now()]);
+            self.remember_part(lock, part, (change[1], ttl), [sent, Moment::now()]);
         }
         Ok(is_made)
     }

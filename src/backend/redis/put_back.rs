@@ -3,7 +3,6 @@
 //! That happens only after a change of server, or a `forget` would be undone.
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Duration, Instant};
 
@@ -47,7 +46,7 @@ impl RedisStore {
         poll_every: Option<Duration>,
     ) -> Result<Arc<Self>> {
         let store = Arc::new(Self::new(servers, prefix, poll_every)?);
-        let (is_due, weak) = (Arc::new(AtomicBool::new(false)), Arc::downgrade(&store));
+        let (is_due, weak) = (Arc::clone(&store.remembered.is_due), Arc::downgrade(&store));
         let its_own = Arc::clone(&is_due);
         store
             .servers
@@ -60,6 +59,22 @@ impl RedisStore {
             }
         });
         Ok(store)
+    }
+
+    /// Remembers what a request has found or left, unless something was noted after `sent`. Its reply
+    /// may have been read only after the rest had been put back.
+    pub(super) fn remember(
+        &self,
+        name: &Arc<Name>,
+        topic: Topic,
+        sent: Moment,
+        memory: Option<Memory>,
+    ) {
+        let confirmed = memory.as_ref().map(|it| it.confirmed);
+        self.remembered.note(name, topic, sent, memory);
+        if confirmed.is_some_and(|at| self.servers.has_changed_since(name.key(), at)) {
+            self.remembered.is_due.store(true, SeqCst);
+        }
     }
 
     /// Says whether nothing is left to try again.

@@ -60,8 +60,7 @@ impl RedisStore {
         }
         match &found {
             Some((record, Some(left))) => {
-                self.remembered
-                    .note(name, Topic::Job, sent, memory(record, *left, sent))
+                self.remember(name, Topic::Job, sent, memory(record, *left, sent))
             }
             Some((_, None)) => {}
             None => self.remembered.note(name, Topic::Job, sent, None),
@@ -126,7 +125,7 @@ impl RedisStore {
         let is_stored =
             self.write_as_holder(claim, &request.replicated().ending_with(record), deadline)?;
         if is_stored {
-            (self.remembered).note(
+            self.remember(
                 &claim.name,
                 Topic::Job,
                 Moment::now(),

@@ -3,6 +3,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -44,7 +45,11 @@ pub(super) struct Memory {
 }
 
 #[derive(Default)]
-pub(super) struct Remembered([Mutex<Shelf>; 4]);
+pub(super) struct Remembered {
+    shelves: [Mutex<Shelf>; 4],
+    /// A server may lack some of it.
+    pub(super) is_due: Arc<AtomicBool>,
+}
 
 #[derive(Default)]
 struct Shelf {
@@ -94,7 +99,7 @@ impl Remembered {
         sent: Moment,
         memory: Option<Memory>,
     ) {
-        let Shelf { by_name, by_age } = &mut *self.0[topic as usize].lock();
+        let Shelf { by_name, by_age } = &mut *self.shelves[topic as usize].lock();
         match by_name.get(name) {
             Some((_, (noted, _))) if *noted > sent => return,
             Some((_, age)) => drop(by_age.remove(age)),
@@ -115,7 +120,7 @@ impl Remembered {
     }
 
     pub(super) fn get(&self, name: &Name, topic: Topic) -> Option<Memory> {
-        let shelf = self.0[topic as usize].lock();
+        let shelf = self.shelves[topic as usize].lock();
         shelf
             .by_name
             .get(name)
@@ -126,7 +131,7 @@ impl Remembered {
     /// The most recent come first, as they are the likeliest to be asked for.
     pub(super) fn all(&self) -> Vec<(Arc<Name>, Topic, Memory)> {
         let of = |topic: Topic| {
-            let shelf = self.0[topic as usize].lock();
+            let shelf = self.shelves[topic as usize].lock();
             let names = shelf.by_age.values().rev();
             Vec::from_iter(
                 names.map(|name| (Arc::clone(name), topic, shelf.by_name[name].0.clone())),

@@ -64,7 +64,8 @@ impl Facts {
             process: text("run_id").filter(|id| !id.is_empty()),
             is_replica: matches!(text("role").as_deref(), Some("slave" | "replica")),
             least_age: (uptime.saturating_add(into_second)).saturating_sub(Duration::from_secs(1)),
-            is_large: number("used_memory").is_some_and(|bytes| bytes > QUICKLY_LOADED),
+            is_large: number("loading") == Some(1)
+                || number("used_memory").is_some_and(|bytes| bytes > QUICKLY_LOADED),
             clock: micros.map(|micros| Reading { micros, sent, read }),
             stream: (
                 text("master_replid").unwrap_or_default(),

@@ -44,6 +44,10 @@ struct State {
     clock: Option<Reading>,
     /// No later token may be less than this.
     floor: u64,
+    /// When the last request that it answered was sent.
+    answered: Moment,
+    /// The same for the life before it.
+    earlier_answered: Option<Moment>,
 }
 
 /// The marker's answer: when the life was first seen, by both clocks, and the last loss of data.
@@ -79,6 +83,8 @@ impl Life {
             replicas: Replicas::new(&facts),
             clock: facts.clock.filter(|_| facts.process.is_some()),
             floor: 0,
+            answered: facts.sent,
+            earlier_answered: None,
             facts: facts.clone(),
         };
         Self {
@@ -93,6 +99,7 @@ impl Life {
     pub(super) fn inherit(&self, before: &Self) {
         let (before, mut state) = (before.state.lock(), self.state.lock());
         state.floor = before.floor;
+        state.earlier_answered = Some(before.answered.max(before.facts.sent));
         state
             .gate
             .add_loss(before.gate.loss.filter(|_| self.first.process.is_some()));
@@ -114,6 +121,12 @@ impl Life {
     pub(in crate::net) fn last_seen(&self) -> (Moment, u64) {
         let facts = &self.state.lock().facts;
         (facts.sent, facts.stream.1)
+    }
+
+    /// Notes that it has answered a request that was `sent` then.
+    pub(in crate::net) fn note_answer(&self, sent: Moment) {
+        let answered = &mut self.state.lock().answered;
+        *answered = sent.max(*answered);
     }
 
     /// Takes in later facts about the same life.
@@ -155,7 +168,8 @@ impl Life {
             Origin::Step(step) if step.length <= SETTLE => "nudge",
             Origin::Step(_) => "step",
         };
-        let (facts, age) = (&state.facts, self.start().ago + self.first.read.elapsed());
+        let (facts, start) = (&state.facts, self.start(&state));
+        let age = start.ago + start.noted.elapsed();
         let millis = age.min(LONGEST_WAIT * 2).as_millis() as u64;
         (
             facts.identity(),
@@ -165,11 +179,14 @@ impl Life {
         )
     }
 
-    /// The latest that the process can have started.
-    fn start(&self) -> Past {
+    /// The latest that the process can have started. A replacement can start long before it takes over,
+    /// so this is never before the last answer of the one that it replaced.
+    fn start(&self, state: &State) -> Past {
+        let (noted, age) = (self.first.read, self.first.least_age);
+        let answered = (state.earlier_answered).filter(|_| matches!(self.origin, Origin::Restart));
         Past {
-            noted: self.first.read,
-            ago: self.first.least_age,
+            noted,
+            ago: answered.map_or(age, |answered| age.min(noted - answered)),
         }
     }
 
@@ -177,6 +194,7 @@ impl Life {
     /// Says whether that has shown a loss of data.
     pub(in crate::net) fn check_in(&self, sent: Moment, marked: Option<Marked>) -> bool {
         let mut state = self.state.lock();
+        let start = self.start(&state);
         let noticed = Past {
             noted: self.changed_at.unwrap_or(self.first.read),
             ago: Duration::ZERO,
@@ -186,7 +204,7 @@ impl Life {
             seen: noticed,
             loss: match self.origin {
                 Origin::Clean | Origin::Stranger => None,
-                Origin::Restart => Some(self.start()),
+                Origin::Restart => Some(start),
                 Origin::Failover | Origin::Step(_) => Some(noticed),
             },
         });
@@ -194,8 +212,8 @@ impl Life {
         let end = match self.origin {
             Origin::Step(_) => seen.plus(SETTLE),
             _ if self.first.inherited.is_some() => seen.plus(SETTLE),
-            _ if self.first.is_large => seen.plus(SETTLE).min(self.start().plus(LONGEST_WAIT)),
-            _ => seen.plus(SETTLE).min(self.start().plus(SETTLE)),
+            _ if self.first.is_large => seen.plus(SETTLE).min(start.plus(LONGEST_WAIT)),
+            _ => seen.plus(SETTLE).min(start.plus(SETTLE)),
         };
         // The marker's own count is exact, and any other must have ended before it was read.
         let is_over = seen.ago >= SETTLE || end <= sent.max(self.first.read);

@@ -40,11 +40,19 @@ local finish = (function()
     return value and found .. ' ' .. value, value and redis.call('PTTL', key), found
   end
 
-  -- On a server that has never evicted, a missing lock was removed on purpose.
+  -- On a server that has never been near full, a missing lock was removed on purpose. Its count of
+  -- evictions is not enough: that can be reset, and a promoted replica's leaves out its primary's.
   local function may_be_evicted(entry)
     local is_lock = entry.key == KEYS[1] or string.find(entry.key, '}:owner:', 1, true)
-    local stats = is_lock and redis.pcall('INFO', 'stats')
-    return type(stats) ~= 'string' or not string.find(stats, 'evicted_keys:0\r', 1, true)
+    local function figure(section, name)
+      local info = is_lock and redis.pcall('INFO', section)
+      return tonumber(type(info) == 'string' and string.match(info, '\n' .. name .. ':(%d+)') or 'x')
+    end
+    if figure('stats', 'evicted_keys') ~= 0 then
+      return true
+    end
+    local peak, limit = figure('memory', 'used_memory_peak'), figure('memory', 'maxmemory')
+    return not (peak and limit) or (limit > 0 and peak * 2 > limit)
   end
 
   local function restore(entry, ttl)

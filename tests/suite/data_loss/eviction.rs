@@ -59,6 +59,19 @@ fn every_kind_of_holder_keeps_its_lock_on_a_full_server_even_if_it_is_cut_off() 
     other.mutex("plain").lock()?.unlock()
 }
 
+/// A replica that is promoted has evicted nothing either.
+#[test]
+fn an_evicted_lock_is_still_held_once_the_count_of_evictions_is_reset() -> Result<()> {
+    let server = evicting("volatile-ttl");
+    let _guard = proxied(&server, usual).mutex("a").lock()?;
+    server.proxy().refuse();
+    fill(&server);
+    server.query::<()>(&["CONFIG", "SET", "maxmemory", "8mb"]);
+    server.query::<()>(&["CONFIG", "RESETSTAT"]);
+    assert!(!exists(&server, "a") && is_busy(&direct(&server).mutex("a")));
+    Ok(())
+}
+
 #[test]
 fn a_holder_restores_its_own_key_and_a_waiter_follows_it() -> Result<()> {
     let server = evicting("volatile-lru");

@@ -91,6 +91,51 @@ fn an_idle_rival_sees_that_the_replica_lagged_and_waits_for_a_holder_that_is_cut
     Ok(())
 }
 
+/// Promotes the replica of `a` at once, whatever it lacks. A cluster closes no connection for that.
+fn take_over(replica: &Server) {
+    replica.query::<()>(&["CLUSTER", "FAILOVER", "TAKEOVER"]);
+}
+
+#[test]
+fn a_node_that_becomes_the_primary_again_holds_new_locks_back() -> Result<()> {
+    let cluster = fixture::Cluster::launch(&Setup {
+        proxied: true,
+        ..Setup::default()
+    });
+    let (first, second) = (cluster.primary_of("a"), cluster.replica_of("a"));
+    let client = Client::builder(cluster.url()).replica_acks(0).build()?;
+    // A busy client is redirected before it has seen its old primary as a replica.
+    let unseen = first.proxy().add(Rule::refuse("INFO", "BUSY not now"));
+    second.query::<()>(&["CLUSTER", "FAILOVER"]);
+    cluster.wait_for_new_primary("a", first);
+    cluster.wait_until_settled();
+    cut_replicas(second);
+    let holder = rival(&Client::connect(second.url())?.mutex("a").lease(secs(15)));
+    client.mutex("{a}b").lease(SHORT).lock()?.unlock()?;
+    first.proxy().remove(unseen);
+    take_over(first);
+    eventually("new locks to be held back", || {
+        let error = error(client.mutex("a").try_lock());
+        (error.message()).contains(&format!(":{} may have lost", first.proxy().port()))
+    });
+    holder.release()
+}
+
+#[test]
+fn a_record_is_put_back_on_a_node_that_was_last_seen_as_a_replica() -> Result<()> {
+    let cluster = fixture::Cluster::start();
+    let (old, new) = (cluster.primary_of("a"), cluster.replica_of("a"));
+    let job = Client::connect(new.url())?.once("{a}", secs(600));
+    cut_replicas(old);
+    job.run(|_| Result::Ok("paid"))?;
+    take_over(new);
+    eventually("the record to be put back", || {
+        assert!(!matches!(job.peek(), Ok(None)), "it was forgotten");
+        new.keys().iter().any(|key| key.contains(":record:"))
+    });
+    Ok(())
+}
+
 #[test]
 fn the_small_side_of_a_partition_grants_nothing() -> Result<()> {
     for replicas in [1, 2] {
@@ -213,6 +258,8 @@ fn a_script_that_the_server_lacks_does_not_wait_out_the_replicas() -> Result<()>
     server.query::<()>(&["SCRIPT", "FLUSH"]);
     server.query::<()>(&["SET", "unacknowledged", "1"]);
     assert!(within(PATIENCE, || is_busy(&client.mutex("a"))));
+    // The release would queue behind the WAIT that nobody needs.
+    replica.thaw();
     Ok(())
 }
 

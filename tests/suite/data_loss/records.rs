@@ -69,6 +69,38 @@ fn a_job_whose_server_restarts_while_it_runs_stores_its_result() -> Result<()> {
 }
 
 #[test]
+fn a_record_whose_reply_comes_after_the_restart_was_noticed_is_put_back() -> Result<()> {
+    let server = Server::start();
+    let client = proxied(&server, |it| it.request_timeout(PATIENCE));
+    run(&client, "early", "paid")?;
+    let (arrive, arrived) = crossbeam_channel::unbounded();
+    let (let_through, gate) = crossbeam_channel::unbounded::<()>();
+    let keep_back = move |_: &mut _| _ = (arrive.send(()), gate.recv());
+    let is_result = |words: &[String]| words.last().is_some_and(|it| it.ends_with("slowly"));
+    (server.proxy()).add(
+        fixture::Rule::edit("EVALSHA", keep_back)
+            .when(is_result)
+            .times(1),
+    );
+    let job = client.once("late", WINDOW);
+    let job = task(move || job.run(|_| Result::Ok("slowly")).map(drop));
+    arrived.recv_timeout(PATIENCE).unwrap();
+    server.restart();
+    let records = || {
+        server
+            .keys()
+            .iter()
+            .filter(|it| it.contains(":record:"))
+            .count()
+    };
+    eventually("the first record to be put back", || records() == 1);
+    drop(let_through);
+    job.join()?;
+    eventually("the second record to be put back", || records() == 2);
+    Ok(())
+}
+
+#[test]
 fn a_period_that_ran_and_a_pause_outlast_a_stale_snapshot() -> Result<()> {
     let server = Server::start();
     let client = direct(&server);

@@ -65,6 +65,37 @@ fn no_rival_enters_beside_a_holder_that_is_cut_off() -> Result<()> {
 }
 
 #[test]
+fn a_replacement_that_started_while_the_old_server_answered_is_held_back() -> Result<()> {
+    let server = Server::start();
+    let lock = proxied(&server, usual).mutex("a").lease(LEASE);
+    let cut_off = fixture::Proxy::start(server.port());
+    let holder = rival(&Client::connect(cut_off.url())?.mutex("a").lease(LEASE));
+    // As in a rolling update, it has been up for over a lease when the address first leads to it.
+    outlasts(&holder.watch(), LEASE + secs(2));
+    holder.extend_to(LEASE)?;
+    assert!(is_busy(&lock));
+    cut_off.refuse();
+    let uptime = (LEASE.as_secs() + 1).to_string();
+    (server.proxy()).add(Rule::info_field("uptime_in_seconds", Some(&uptime)));
+    server.restart();
+    assert!(!rival_of(&holder, &lock).join()?);
+    Ok(())
+}
+
+#[test]
+fn a_server_that_is_met_while_it_loads_settles_from_when_it_first_answers() -> Result<()> {
+    let server = Server::start();
+    server.restart();
+    for (field, value) in [("uptime_in_seconds", "10"), ("loading", "1")] {
+        server.proxy().add(Rule::info_field(field, Some(value)));
+    }
+    let began = Instant::now();
+    proxied(&server, usual).mutex("a").lock()?.unlock()?;
+    assert!(began.elapsed() > secs(1));
+    Ok(())
+}
+
+#[test]
 fn an_idle_client_tells_a_newcomer_of_the_restart() {
     let server = Server::start();
     let _idle = direct(&server);
@@ -186,8 +217,9 @@ fn a_release_straight_after_a_restart_is_no_loss_and_keeps_its_min_hold() -> Res
     Ok(())
 }
 
-#[test]
-fn a_reclaim_that_lands_after_the_release_leaves_nothing() -> Result<()> {
+fn a_late_reclaim_leaves_nothing(
+    before_release: fn(&leasehold::Guard) -> Result<()>,
+) -> Result<()> {
     let server = Server::start();
     let guard = proxied(&server, |it| it.request_timeout(PATIENCE))
         .mutex("a")
@@ -196,6 +228,7 @@ fn a_reclaim_that_lands_after_the_release_leaves_nothing() -> Result<()> {
     let reclaim = server.proxy().on(contains(&token), Action::HoldRequest);
     server.restart();
     reclaim.wait();
+    before_release(&guard)?;
     guard.unlock()?;
     // Only the tombstone can stop it now.
     server.proxy().black_hole(fixture::Direction::Replies);
@@ -203,6 +236,21 @@ fn a_reclaim_that_lands_after_the_release_leaves_nothing() -> Result<()> {
     reclaim.wait_for_reply();
     assert!(!exists(&server, "a"));
     Ok(())
+}
+
+#[test]
+fn a_reclaim_that_lands_after_the_release_leaves_nothing() -> Result<()> {
+    a_late_reclaim_leaves_nothing(|_| Ok(()))
+}
+
+#[test]
+fn a_reclaim_that_lands_after_another_and_the_release_leaves_nothing() -> Result<()> {
+    a_late_reclaim_leaves_nothing(|guard| {
+        [60, 90]
+            .map(secs)
+            .into_iter()
+            .try_for_each(|it| guard.extend_to(it))
+    })
 }
 
 #[test]
