@@ -1,30 +1,31 @@
 //! Four processes sell a limited stock, first without the lock and then with it. `scripts/demo`
-//! runs this on a server of its own.
+//! runs this on a server of its own, which it lets this kill in mid-sale.
 
-use std::io::{BufRead, BufReader, Write};
+use std::fs::{self, File};
+use std::io::{BufRead, BufReader, Read, Write};
+use std::net::TcpStream;
+use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 use std::{env, io, thread};
 
 use leasehold::Client;
-use redis::{Commands, Connection};
 
 type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
 
-const STOCK: i64 = 200;
+const STOCK: u64 = 200;
 const LEASE: Duration = Duration::from_secs(2);
 
 fn main() -> Result<()> {
-    let url = env::var("REDIS_URL").expect("set REDIS_URL");
-    let mut data = redis::Client::open(&*url)?.get_connection()?;
-    let client = Client::connect(&url)?;
-    if let Some(role) = env::args().nth(1) {
-        return sell(&client, &mut data, &role);
+    let client = Client::connect(env::var("REDIS_URL").expect("set REDIS_URL"))?;
+    if let [_, role, shop] = &Vec::from_iter(env::args())[..] {
+        return sell(&client, &Shop(shop.into()), role);
     }
+    let shop = Shop(env::temp_dir().join(format!("stock-{}", std::process::id())));
 
     println!("4 processes sell {STOCK} items.\n");
-    finish(open_shop(&mut data, ["unlocked"; 4])?)?;
-    let sold: i64 = data.get("example:sold")?;
+    finish(shop.open(["unlocked"; 4])?)?;
+    let sold = shop.count("sold")?;
     println!(
         "Without the lock: sold {sold}, {} too many.\n",
         sold - STOCK
@@ -32,14 +33,29 @@ fn main() -> Result<()> {
     assert!(sold > STOCK);
 
     println!("With the lock:");
-    let mut workers = open_shop(&mut data, ["locked", "locked", "locked", "doomed"])?;
+    let mut workers = shop.open(["locked", "locked", "locked", "doomed"])?;
     let mut doomed = workers.pop().ok_or("no workers")?;
+    let lock = client.mutex("example:stock-lock").lease(LEASE);
     next_line(&mut doomed)?;
-    let lock = client.mutex("example:stock-lock");
+    if let Ok(switch) = env::var("CRASH_REDIS") {
+        TcpStream::connect(switch)?.read_to_end(&mut Vec::new())?;
+        println!(
+            "  killed Redis in mid-sale, with {} sold; it came back empty",
+            shop.count("sold")?
+        );
+        assert!(lock.try_lock_for(LEASE * 3 / 2).is_err());
+        println!(
+            "  process {} took its lock back, and nobody else got in",
+            doomed.id()
+        );
+    }
     let holder = lock.holder()?.and_then(|holder| holder.pid());
     assert_eq!(holder, Some(doomed.id()));
+    go_on(&mut doomed)?;
+
+    next_line(&mut doomed)?;
     doomed.kill()?;
-    let (killed, sold): (_, i64) = (Instant::now(), data.get("example:sold")?);
+    let (killed, sold) = (Instant::now(), shop.count("sold")?);
     println!(
         "  killed process {} in mid-sale, with {sold} sold",
         doomed.id()
@@ -52,50 +68,73 @@ fn main() -> Result<()> {
         killed.elapsed()
     );
     finish(workers)?;
-    let (sold, left): (i64, i64) = data.mget(&["example:sold", "example:stock"])?;
+    let (sold, left) = (shop.count("sold")?, shop.count("stock")?);
     println!("  sold {sold}, with {left} left.");
     assert_eq!((sold, left), (STOCK, 0));
-    Ok(())
+    Ok(fs::remove_dir_all(shop.0)?)
 }
 
-fn sell(client: &Client, data: &mut Connection, role: &str) -> Result<()> {
+fn sell(client: &Client, shop: &Shop, role: &str) -> Result<()> {
     let lock = client.mutex("example:stock-lock").lease(LEASE);
-    println!("ready");
-    io::stdin().read_line(&mut String::new())?;
+    let mut pauses = vec![STOCK / 3, STOCK * 2 / 3];
+    pause()?;
     loop {
         let _guard = (role != "unlocked").then(|| lock.lock()).transpose()?;
-        let left: i64 = data.get("example:stock")?;
-        if role == "doomed" && left <= STOCK / 2 {
-            println!("stuck");
-            io::stdin().read_line(&mut String::new())?;
+        let left = shop.count("stock")?;
+        if role == "doomed" && pauses.pop_if(|at| left <= *at).is_some() {
+            pause()?;
         }
         if left == 0 {
             return Ok(());
         }
         thread::sleep(Duration::from_millis(2)); // Takes the payment.
-        let mut sale = redis::pipe();
-        (sale.atomic().set("example:stock", left - 1))
-            .incr("example:sold", 1)
-            .exec(data)?;
+        shop.file("stock")?.set_len(left - 1)?;
+        shop.file("sold")?.write_all(b".")?;
     }
 }
 
-/// Restocks, and starts the workers at the same moment.
-fn open_shop(data: &mut Connection, roles: [&str; 4]) -> Result<Vec<Child>> {
-    let () = data.mset(&[("example:stock", STOCK), ("example:sold", 0)])?;
-    let mut workers = Vec::new();
-    for role in roles {
-        let mut command = Command::new(env::current_exe()?);
-        command
-            .arg(role)
-            .stdin(Stdio::piped())
-            .stdout(Stdio::piped());
-        next_line(workers.push_mut(command.spawn()?))?;
+/// A directory that stands in for the shop's database. Each count is the length of a file.
+struct Shop(PathBuf);
+
+impl Shop {
+    fn file(&self, name: &str) -> io::Result<File> {
+        let (mut options, appends) = (File::options(), name == "sold");
+        options
+            .create(true)
+            .write(true)
+            .append(appends)
+            .open(self.0.join(name))
     }
-    for worker in &mut workers {
-        writeln!(worker.stdin.as_mut().ok_or("no input")?, "go")?;
+
+    fn count(&self, name: &str) -> io::Result<u64> {
+        Ok(self.file(name)?.metadata()?.len())
     }
-    Ok(workers)
+
+    /// Restocks, and starts the workers at the same moment.
+    fn open(&self, roles: [&str; 4]) -> Result<Vec<Child>> {
+        fs::create_dir_all(&self.0)?;
+        self.file("stock")?.set_len(STOCK)?;
+        File::create(self.0.join("sold"))?;
+        let mut workers = Vec::new();
+        for role in roles {
+            let mut command = Command::new(env::current_exe()?);
+            command.arg(role).arg(&self.0);
+            command.stdin(Stdio::piped()).stdout(Stdio::piped());
+            next_line(workers.push_mut(command.spawn()?))?;
+        }
+        workers.iter_mut().try_for_each(go_on)?;
+        Ok(workers)
+    }
+}
+
+/// Tells the parent that this worker has stopped, and waits for [`go_on`].
+fn pause() -> io::Result<usize> {
+    println!("paused");
+    io::stdin().read_line(&mut String::new())
+}
+
+fn go_on(worker: &mut Child) -> Result<()> {
+    Ok(writeln!(worker.stdin.as_mut().ok_or("no input")?, "go")?)
 }
 
 fn next_line(worker: &mut Child) -> Result<String> {
