@@ -1,20 +1,20 @@
 //! The faults, and how each is injected and undone.
 
-use std::ops::RangeInclusive;
-use std::path::PathBuf;
 use std::sync::Arc;
+use std::thread;
 use std::time::Duration;
-use std::{fs, thread};
 
 use clap::ValueEnum;
 use fastrand::Rng;
-use fixture::{Action, Cluster, Deployment, Direction, Proxy, Server, contains};
+use fixture::{Action, Cluster, Deployment, Direction, Proxy, contains};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use crate::Target;
 use crate::fleet::{Journal, Worker};
-use crate::history::{Time, ms, now};
+use crate::history::ms;
+use crate::losses::Striker;
+use crate::stage::MEMORY_LIMIT;
 use crate::workload::HOT;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, ValueEnum, Serialize, Deserialize)]
@@ -37,8 +37,6 @@ pub enum Fault {
     ClientKill,
     OutOfMemory,
     Restart,
-    RestartEmpty,
-    Failover,
     /// `CLUSTER FAILOVER`, which is over within a lease and must lose nothing.
     Switchover,
     Migration,
@@ -54,6 +52,22 @@ pub enum Fault {
     DropPipelineReplies,
     /// It reaches the server late.
     LatePipeline,
+    /// Once, or twice in a row.
+    RestartEmpty,
+    /// From a snapshot that is up to 1.5 s old.
+    RestartStale,
+    /// An empty restart while most workers are cut off. A new worker then joins.
+    RestartUnseen,
+    Failover,
+    /// To a replica that has been cut off. Half of the time, most workers are cut off too.
+    LaggingFailover,
+    /// `SENTINEL FAILOVER`, after which there are two primaries for a while.
+    ManualFailover,
+    /// With Sentinel, most workers are left alone with the old primary. A cluster's primary is
+    /// frozen until it has been replaced.
+    Partition,
+    /// A cache fills the server while most workers are cut off.
+    Eviction,
 }
 
 impl Fault {
@@ -61,11 +75,18 @@ impl Fault {
         self <= Self::FreezeWaiter
     }
 
+    /// Whether it can keep a worker that is not spared from its server.
+    pub fn hits_the_network(self) -> bool {
+        (Self::DelayRequests..=Self::BlackHole).contains(&self)
+            || (Self::CutWatcher..=Self::LatePipeline).contains(&self)
+    }
+
     pub fn applies_to(self, target: Target) -> bool {
-        let replicated = !matches!(target, Target::Single | Target::Tls | Target::Shards);
         match self {
-            Self::Restart | Self::RestartEmpty => !replicated,
-            Self::Failover => replicated,
+            Self::Restart => !target.has_replicas() && target != Target::Evicting,
+            Self::Failover | Self::LaggingFailover | Self::Partition => target.has_replicas(),
+            Self::ManualFailover => matches!(target, Target::Sentinel | Target::SentinelAcks),
+            Self::Eviction => target == Target::Evicting,
             Self::Switchover | Self::Migration => {
                 matches!(target, Target::Cluster | Target::ClusterAcks)
             }
@@ -78,8 +99,8 @@ impl Fault {
     }
 
     /// Whether the server may forget what it acknowledged.
-    pub fn loses_data(self, target: Target) -> bool {
-        self == Self::RestartEmpty || (self == Self::Failover && !target.has_acks())
+    pub fn loses_data(self) -> bool {
+        self >= Self::RestartEmpty
     }
 }
 
@@ -119,12 +140,14 @@ pub fn hit_worker(
     victim.process.thaw();
 }
 
-/// Gives the time within which a primary went down, if one did.
-pub fn hit_servers(
-    fault: Fault,
-    rng: &mut Rng,
-    deployment: &Deployment,
-) -> Option<RangeInclusive<Time>> {
+pub fn hit_servers(fault: Fault, rng: &mut Rng, striker: &Striker<'_>) {
+    if fault.loses_data() {
+        return striker.strike(fault, rng);
+    }
+    let (deployment, evicts) = (
+        &striker.stage.deployment,
+        striker.stage.target == Target::Evicting,
+    );
     let (key, length) = (HOT[rng.usize(..HOT.len())], length(rng));
     let any = &deployment.servers()[rng.usize(..deployment.servers().len())];
     let server = deployment.server_of(key).unwrap_or(any);
@@ -155,20 +178,21 @@ pub fn hit_servers(
         Fault::ScriptFlush => server.query(&["SCRIPT", "FLUSH"]),
         Fault::ClientKill => server.query(&["CLIENT", "KILL", "TYPE", "normal"]),
         Fault::OutOfMemory => {
-            server.query::<()>(&["CONFIG", "SET", "maxmemory", "1"]);
-            thread::sleep(length);
-            server.query(&["CONFIG", "SET", "maxmemory", "0"])
+            let limit = |bytes: usize| {
+                server.query::<()>(&["CONFIG", "SET", "maxmemory", &bytes.to_string()])
+            };
+            let squeeze = || {
+                limit(1);
+                thread::sleep(length);
+                limit(if evicts { MEMORY_LIMIT } else { 0 });
+            };
+            if evicts {
+                striker.evict(squeeze)
+            } else {
+                squeeze()
+            }
         }
         Fault::Restart => server.restart(),
-        Fault::RestartEmpty => return Some(span_of(|| restart_empty(server))),
-        Fault::Failover => {
-            deployment.wait_until_settled();
-            let server = deployment.server_of(key).unwrap();
-            let crash = span_of(|| server.kill());
-            deployment.wait_for_new_primary(key, server);
-            deployment.rejoin(server);
-            return Some(crash);
-        }
         Fault::Switchover => {
             deployment.wait_until_settled();
             let old = deployment.server_of(key).unwrap();
@@ -187,13 +211,6 @@ pub fn hit_servers(
         }
         _ => unreachable!("{fault:?} hits a worker"),
     }
-    None
-}
-
-fn span_of(action: impl FnOnce()) -> RangeInclusive<Time> {
-    let from = now();
-    action();
-    from..=now()
 }
 
 fn cluster(deployment: &Deployment) -> &Cluster {
@@ -225,13 +242,4 @@ fn trap_pipeline(proxy: &Proxy, action: Action, length: Duration) {
     let traps = [(); 4].map(|()| proxy.on(is_shared, action));
     thread::sleep(length);
     traps.iter().for_each(|trap| trap.release());
-}
-
-fn restart_empty(server: &Server) {
-    let (_, dir): (String, String) = server.query(&["CONFIG", "GET", "dir"]);
-    server.kill();
-    // Redis 6.2 keeps a file, and later versions a directory.
-    let _ = fs::remove_file(PathBuf::from(&dir).join("appendonly.aof"));
-    let _ = fs::remove_dir_all(PathBuf::from(&dir).join("appendonlydir"));
-    server.restart();
 }

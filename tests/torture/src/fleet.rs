@@ -9,7 +9,8 @@ use fixture::{Child, PATIENCE};
 use parking_lot::Mutex;
 
 use crate::builds::Program;
-use crate::history::{Event, HoldId, Time, ms, now};
+use crate::history::{Answer, Event, HoldId, Time, ms, now};
+use crate::steady;
 use crate::worker::{BRIEF, Brief};
 use crate::workload::HOT;
 
@@ -21,6 +22,13 @@ pub struct Journal {
     pub holding: HashSet<HoldId>,
     /// When each worker last entered each hot name.
     pub served: HashMap<(u32, String), Time>,
+    /// The names of the steady holds that have not ended.
+    steady: HashMap<HoldId, String>,
+    spared: HashSet<u32>,
+    /// The workers that have had an answer from a run-once job.
+    pub answered: HashSet<u32>,
+    /// When a worker was last killed or a server lost data. Either can leave a key for a lease.
+    pub disrupted: Time,
 }
 
 impl Journal {
@@ -32,34 +40,68 @@ impl Journal {
                     self.holding.insert(hold.id);
                     self.served
                         .insert((hold.id.0, hold.name.clone()), hold.entered);
+                } else if steady::NAMES.contains(&hold.name.as_str()) {
+                    self.steady.insert(hold.id, hold.name.clone());
                 }
             }
-            Event::Left { id, .. } => drop(self.holding.remove(id)),
+            Event::Left { id, .. } => drop((self.holding.remove(id), self.steady.remove(id))),
+            Event::Started {
+                worker,
+                is_spared: true,
+                ..
+            } => drop(self.spared.insert(*worker)),
+            Event::Killed { worker, at } => {
+                self.steady.retain(|id, _| id.0 != *worker);
+                self.disrupted = *at;
+            }
+            Event::Answered(answer) => drop(self.answered.insert(answer.worker)),
+            Event::Loss(_) | Event::CutOff(_) => self.disrupted = now(),
             _ => {}
         }
         self.events.push(event);
+    }
+
+    /// A steady name, once workers that are not spared hold at least two.
+    pub fn exposed_name(&self) -> Option<String> {
+        let exposed = (self.steady.iter()).filter(|(id, _)| !self.spared.contains(&id.0));
+        exposed.map(|(_, name)| name.clone()).nth(1)
     }
 }
 
 pub struct Worker {
     pub brief: Brief,
     pub process: Child,
-    program: Program,
+    pub program: Program,
+    pub is_spared: bool,
     reader: JoinHandle<()>,
 }
 
 impl Worker {
-    pub fn start(program: Program, brief: Brief, journal: &Arc<Mutex<Journal>>) -> Self {
+    pub fn start(
+        program: Program,
+        (brief, is_spared): (Brief, bool),
+        journal: &Arc<Mutex<Journal>>,
+    ) -> Self {
         let (worker, build) = (brief.worker, program.build);
-        journal.lock().record(Event::Started { worker, build });
+        journal.lock().record(Event::Started {
+            worker,
+            build,
+            at: now(),
+            is_spared,
+        });
         let mut command = Command::new(&program.path);
         let process = Child::spawn(command.env(BRIEF, serde_json::to_string(&brief).unwrap()));
         let (lines, journal) = (process.lines().clone(), journal.clone());
         let reader = thread::spawn(move || {
             for line in lines {
-                let event = serde_json::from_str(&line).unwrap_or_else(|error| {
+                let mut event = serde_json::from_str(&line).unwrap_or_else(|error| {
                     Event::Surprise(format!("worker {worker} wrote {line:?}: {error}"))
                 });
+                if let Event::Scheduled { worker: by, .. }
+                | Event::Answered(Answer { worker: by, .. }) = &mut event
+                {
+                    *by = worker;
+                }
                 journal.lock().record(event);
             }
         });
@@ -67,6 +109,7 @@ impl Worker {
             brief,
             process,
             program,
+            is_spared,
             reader,
         }
     }
@@ -88,13 +131,15 @@ impl Worker {
 
     /// Sends SIGKILL, and starts another worker with the same build and settings.
     pub fn replace(&mut self, by_number: u32, journal: &Arc<Mutex<Journal>>) {
+        let (worker, at) = (self.brief.worker, now());
         self.process.kill();
         let brief = Brief {
             worker: by_number,
             ..self.brief.clone()
         };
-        let new = Self::start(self.program.clone(), brief, journal);
+        let new = Self::start(self.program.clone(), (brief, self.is_spared), journal);
         let old = std::mem::replace(self, new);
         old.reader.join().unwrap();
+        journal.lock().record(Event::Killed { worker, at });
     }
 }

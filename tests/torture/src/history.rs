@@ -74,6 +74,33 @@ pub struct Answer {
     pub replayed: bool,
     pub asked: Time,
     pub returned: Time,
+    /// The rig fills this in.
+    #[serde(default)]
+    pub worker: u32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum LossKind {
+    Restart,
+    /// The primary was killed.
+    Failover,
+    /// The old primary still answered after the promotion.
+    Split,
+    /// The same, but its clients could reach nothing else.
+    Partition,
+    Eviction,
+}
+
+/// A server has forgotten what it had acknowledged, or may have.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Loss {
+    pub kind: LossKind,
+    /// It kept what was written before this.
+    pub lacks_from: Time,
+    /// When the old primary ceased to be the one whose writes count.
+    pub ended: RangeInclusive<Time>,
+    /// From just before the new one first answered, until every node named it.
+    pub back: RangeInclusive<Time>,
 }
 
 /// Released workers write these too, so see [`crate::builds`] before changing one.
@@ -83,6 +110,13 @@ pub enum Event {
     Started {
         worker: u32,
         build: Build,
+        at: Time,
+        /// No fault of the network strikes it.
+        is_spared: bool,
+    },
+    Killed {
+        worker: u32,
+        at: Time,
     },
     Entered(Hold),
     /// The lock has promised more, which stands if its worker is killed.
@@ -95,12 +129,21 @@ pub enum Event {
         id: HoldId,
         until: Time,
     },
+    /// A steady hold has ended before its holder was done.
+    Lost {
+        id: HoldId,
+        promised: Time,
+        at: Time,
+    },
     Answered(Answer),
     /// A scheduled job has begun. Its period is on the server's clock.
     Scheduled {
         period: Duration,
         attempt: u32,
         at: Time,
+        /// The rig fills this in.
+        #[serde(default)]
+        worker: u32,
     },
     /// A thread that takes locks in any order has begun to wait for its second.
     Crossing {
@@ -137,8 +180,11 @@ pub enum Event {
         from: Time,
         to: Time,
     },
-    /// Within this time a server forgot what it had acknowledged, or may have.
-    DataLoss(RangeInclusive<Time>),
+    Loss(Loss),
+    /// A primary may have had no replica, and so refused every worker that requires one.
+    NoReplica(RangeInclusive<Time>),
+    /// Only the spared workers could reach the primary.
+    CutOff(RangeInclusive<Time>),
     /// The faults have stopped, and each of these workers must get each of these names.
     Calm {
         at: Time,

@@ -21,6 +21,7 @@ pub fn keep_schedule(actor: &mut Actor, client: &Client, cancel: &Cancel) {
             period: start,
             attempt: period.attempt(),
             at: now(),
+            worker: actor.owner.0,
         }
         .emit();
         workload::work(actor, "schedule", Mode::Mutex, asked, guard);

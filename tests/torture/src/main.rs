@@ -3,14 +3,19 @@
 mod broken;
 mod builds;
 mod checker;
+mod disabled;
 mod faults;
 mod fleet;
 mod futures;
 mod history;
 mod jobs;
+mod leftovers;
+mod losses;
 mod report;
 mod resource;
 mod rig;
+mod stage;
+mod steady;
 mod tangle;
 mod usage;
 mod worker;
@@ -24,6 +29,7 @@ use clap::{Parser, ValueEnum};
 use serde::{Deserialize, Serialize};
 
 use broken::Flaw;
+use disabled::Part;
 use faults::Fault;
 
 /// Runs workers through faults and checks their history. Exits with 1 on a violation.
@@ -47,6 +53,10 @@ struct Args {
     /// Run a hand-written lock with this flaw in place of leasehold, on the single topology.
     #[arg(long, conflicts_with = "topology")]
     flaw: Option<Flaw>,
+    /// Switch off this part of the protocol for a loss of data. Each fault then strikes once, on a
+    /// light load.
+    #[arg(long, value_name = "PART", requires = "faults", conflicts_with_all = ["flaw", "tangle"])]
+    without: Option<Part>,
     /// Half of the workers run this `torture` program of a release. `scripts/torture
     /// --beside-release` builds one and passes it here.
     #[arg(long, value_name = "PROGRAM", conflicts_with = "flaw")]
@@ -67,9 +77,15 @@ enum Target {
     /// Cluster, with replica acknowledgement.
     ClusterAcks,
     Shards,
+    /// One server with a memory limit, which evicts keys that have a TTL.
+    Evicting,
 }
 
 impl Target {
+    fn has_replicas(self) -> bool {
+        self.has_acks() || matches!(self, Self::Sentinel | Self::Cluster)
+    }
+
     fn has_acks(self) -> bool {
         matches!(self, Self::SentinelAcks | Self::ClusterAcks)
     }

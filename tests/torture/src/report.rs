@@ -6,7 +6,7 @@ use std::{fmt, fs};
 use clap::ValueEnum;
 
 use crate::builds::Build;
-use crate::checker::{Rule, Verdict};
+use crate::checker::{Residual, Rule, Verdict};
 use crate::faults::Fault;
 use crate::history::{Event, Mode};
 use crate::{Args, Target, spelling};
@@ -72,7 +72,11 @@ impl Table {
                 faults.get(kind).copied().unwrap_or(0),
             );
         }
-        row("overlaps after data loss", verdict.excused_overlaps);
+        row("residual cases", verdict.set_apart.values().sum());
+        for case in Residual::value_variants() {
+            let count = verdict.set_apart.get(case).copied().unwrap_or(0);
+            row(&format!("  {}", spelling(case)), count);
+        }
         row("unfenced updates lost", verdict.unfenced_losses);
         row(RESUMED, verdict.resumed_after.as_millis() as u64);
         row("violations", verdict.violations.len() as u64);
@@ -98,7 +102,7 @@ fn released_acquisitions(history: &[Event]) -> Option<u64> {
     let (mut workers, mut count) = (HashSet::new(), 0);
     for event in history {
         match event {
-            Event::Started { worker, build } if *build == Build::Released => {
+            Event::Started { worker, build, .. } if *build == Build::Released => {
                 workers.insert(*worker);
             }
             Event::Entered(hold) if hold.is_valid() && workers.contains(&hold.owner.0) => {

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use clap::ValueEnum;
 use fastrand::Rng;
-use fixture::{Deployment, Server, Setup, Topology};
+use fixture::Server;
 use parking_lot::Mutex;
 
 use crate::builds::{Build, Program};
@@ -14,44 +14,67 @@ use crate::checker::RESUME_WITHIN;
 use crate::faults::{self, Fault};
 use crate::fleet::{Journal, Worker};
 use crate::history::{Event, Time, ms, now};
+use crate::losses::Striker;
+use crate::stage::Stage;
 use crate::worker::Brief;
-use crate::workload::{HOT, IDLE, LEASE, MIN_HOLD};
-use crate::{Args, Target, resource, spelling};
+use crate::workload::{HOT, LEASE, MIN_HOLD};
+use crate::{Args, Target, leftovers, resource, spelling, steady};
 
 const WORKERS: u32 = 4;
 
-const DAY: Duration = Duration::from_secs(24 * 3600);
-
 pub fn run(args: &Args, target: Target) -> Vec<Event> {
-    let (deployment, resource) = (deploy(target), Server::start());
+    let (stage, resource) = (Stage::launch(target), Server::start());
+    for (part, proxy) in stage.proxies().filter_map(|it| Some((args.without?, it))) {
+        part.rules()
+            .into_iter()
+            .for_each(|rule| _ = proxy.add(rule));
+    }
     let journal = Arc::new(Mutex::new(Journal::default()));
     let released = args.released_worker.as_deref();
     // A released worker knows nothing of crowds.
     let is_current = Program::of_worker(2, args.seed, released).build == Build::Current;
     let crowd = if is_current { 2 } else { 3 };
     let start = |worker| {
-        // One worker of each build goes round the proxies, and so takes over from those that are
-        // cut off. The builds alternate, so the first and the last worker differ.
-        let is_direct = worker == 0 || (released.is_some() && worker == WORKERS - 1);
+        // One worker of each build is spared. The builds alternate, so the first and the last differ.
+        let is_spared =
+            stage.can_spare() && (worker == 0 || (released.is_some() && worker == WORKERS - 1));
         let brief = Brief {
             worker,
             seed: args.seed,
-            url: if is_direct {
-                direct_url(&deployment)
-            } else {
-                deployment.url()
-            },
-            ca: deployment.tls().map(|tls| tls.ca_pem().into()),
+            url: stage.url(is_spared),
+            ca: stage.deployment.tls().map(|tls| tls.ca_pem().into()),
             acks: target.has_acks(),
             resource: resource.url(),
             flaw: args.flaw,
             crowd,
             tangles: args.tangle,
+            evicts: target == Target::Evicting,
+            is_quiet: args.without.is_some(),
         };
         let program = Program::of_worker(worker, args.seed, released);
-        Worker::start(program, brief, &journal)
+        Worker::start(program, (brief, is_spared), &journal)
     };
-    let mut workers: Vec<_> = (0..WORKERS).map(start).collect();
+    let workers = Mutex::new(Vec::from_iter((0..WORKERS).map(start)));
+    let bring_newcomer = || {
+        let mut workers = workers.lock();
+        let is_fit = |it: &&mut Worker| it.program.build == Build::Current;
+        let worker = (workers.iter_mut().filter(is_fit)).min_by_key(|it| !it.is_spared);
+        let worker = worker.expect("half of the workers are current");
+        worker.replace(worker.brief.worker + WORKERS, &journal);
+    };
+    let striker = Striker {
+        stage: &stage,
+        journal: &journal,
+        without: args.without,
+        bring_newcomer: &bring_newcomer,
+    };
+    if args.without.is_some() {
+        // Each worker must have run or replayed a job, and count as having known the server.
+        fixture::eventually("every worker to begin", || {
+            journal.lock().answered.len() == WORKERS as usize
+        });
+        thread::sleep(ms(1500));
+    }
 
     let schedule = Schedule {
         args,
@@ -62,18 +85,19 @@ pub fn run(args: &Args, target: Target) -> Vec<Event> {
     thread::scope(|scope| {
         scope.spawn(|| {
             schedule.run(true, |fault, rng| {
-                faults::hit_worker(fault, rng, &mut workers, &journal)
+                faults::hit_worker(fault, rng, &mut workers.lock(), &journal)
             })
         });
         scope.spawn(|| {
             schedule.run(false, |fault, rng| {
-                let crash = faults::hit_servers(fault, rng, &deployment);
-                if let Some(span) = crash.filter(|_| fault.loses_data(target)) {
-                    journal.lock().record(Event::DataLoss(span));
-                }
+                faults::hit_servers(fault, rng, &striker)
             })
         });
-        while let Some(left) = schedule.end.checked_sub(now()) {
+        while let Some(left) = schedule
+            .end
+            .checked_sub(now())
+            .filter(|_| args.without.is_none())
+        {
             thread::sleep(left.min(ms(5000)));
             let (left, count) = (
                 schedule.end.saturating_sub(now()),
@@ -85,7 +109,21 @@ pub fn run(args: &Args, target: Target) -> Vec<Event> {
             );
         }
     });
-    await_work(&workers, &journal);
+    let workers = workers.into_inner();
+    // A killed holder or a stale server can have left a steady key, which lasts until then.
+    let (orphans_expire, evicts) = (
+        journal.lock().disrupted + steady::LEASE + LEASE,
+        target == Target::Evicting,
+    );
+    match args.without {
+        // A rival that is not held back gets in within this time.
+        Some(_) => thread::sleep(ms(3000)),
+        None => await_work(
+            &workers,
+            &journal,
+            if evicts { orphans_expire } else { Time::ZERO },
+        ),
+    }
 
     workers
         .iter()
@@ -95,45 +133,20 @@ pub fn run(args: &Args, target: Target) -> Vec<Event> {
         .for_each(|worker| worker.finish(&journal));
     thread::sleep(MIN_HOLD);
     let mut events = std::mem::take(&mut journal.lock().events);
-    events.extend(deployment.primaries().into_iter().flat_map(leftovers));
+    for primary in stage
+        .deployment
+        .primaries()
+        .into_iter()
+        .filter(|_| args.without.is_none())
+    {
+        events.extend(leftovers::find(
+            primary,
+            evicts,
+            orphans_expire.saturating_sub(now()),
+        ));
+    }
     events.push(resource::audit(&resource));
     events
-}
-
-fn deploy(target: Target) -> Deployment {
-    let durable = Setup::with_args(&["--appendonly", "yes", "--appendfsync", "no"]);
-    let (topology, setup) = match target {
-        Target::Single => (Topology::Single, durable),
-        Target::Tls => (Topology::Tls, durable),
-        Target::Shards => (Topology::Shards, durable),
-        Target::Sentinel | Target::SentinelAcks => (Topology::Sentinel, Setup::default()),
-        Target::Cluster | Target::ClusterAcks => (Topology::Cluster, Setup::default()),
-    };
-    // A busy machine must not cause failovers that the history knows nothing of.
-    let failure_timeout = ms(2000);
-    Deployment::launch(
-        topology,
-        &Setup {
-            proxied: true,
-            failure_timeout,
-            ..setup
-        },
-    )
-}
-
-fn direct_url(deployment: &Deployment) -> String {
-    let nodes = match deployment {
-        // Names are placed by address, so every client must use the same ones.
-        Deployment::Shards(_) => &[],
-        Deployment::Sentinel(sentinel) => sentinel.sentinels(),
-        _ => deployment.servers(),
-    };
-    nodes.iter().fold(deployment.url(), |url, node| {
-        url.replace(
-            &format!(":{}", node.proxy().port()),
-            &format!(":{}", node.port()),
-        )
-    })
 }
 
 struct Schedule<'a> {
@@ -165,20 +178,21 @@ impl Schedule<'_> {
             for &kind in &deck {
                 thread::sleep(ms(rng.u64(100..if hits_workers { 2000 } else { 600 })));
                 let from = now();
-                if from >= self.end {
+                if from >= self.end && self.args.without.is_none() {
                     return;
                 }
                 inject(kind, &mut rng);
                 let to = now();
                 self.journal.lock().record(Event::Fault { kind, from, to });
             }
+            deck.retain(|_| self.args.without.is_none());
             rng.shuffle(&mut deck);
         }
     }
 }
 
 /// Waits until every worker has had every hot name, and the last dead holder's keys have expired.
-fn await_work(fleet: &[Worker], journal: &Mutex<Journal>) {
+fn await_work(fleet: &[Worker], journal: &Mutex<Journal>, copies_expire: Time) {
     let at = now();
     let workers: Vec<_> = fleet.iter().map(|worker| worker.brief.worker).collect();
     let names = HOT.map(String::from).to_vec();
@@ -189,46 +203,9 @@ fn await_work(fleet: &[Worker], journal: &Mutex<Journal>) {
             .iter()
             .all(|&worker| names.iter().all(|name| has(worker, name)))
     };
-    while now() < at + 3 * LEASE || (!resumed() && now() < at + RESUME_WITHIN) {
+    let expired = (at + 3 * LEASE).max(copies_expire);
+    while now() < expired || (!resumed() && now() < at + RESUME_WITHIN) {
         thread::sleep(ms(50));
     }
     journal.lock().record(Event::Calm { at, workers, names });
-}
-
-fn leftovers(server: &Server) -> Vec<Event> {
-    let mut connection = server.connection();
-    let mut keys = server.keys();
-    keys.retain(|key| {
-        let ttl = fixture::redis::cmd("PTTL").arg(key).query(&mut connection);
-        is_leftover(key, ttl.expect("the server should answer"))
-    });
-    keys.into_iter().map(Event::Leftover).collect()
-}
-
-/// `ttl` is the reply to PTTL. Shards remember their list for 30 days, and no other helper key outlasts
-/// a schedule's plan, which is kept for 8.
-fn is_leftover(key: &str, ttl: i64) -> bool {
-    let longest = match key {
-        "leasehold:{shards}:list" => DAY * 31,
-        _ if key.starts_with("leasehold:{") || key.starts_with(IDLE) => DAY * 9,
-        _ => return true,
-    };
-    ttl == -1 || ttl > longest.as_millis() as i64
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn only_the_list_of_shards_may_stay_for_a_month() {
-        let month = (DAY * 30).as_millis() as i64;
-        assert!(!is_leftover("leasehold:{shards}:list", month));
-        assert!(!is_leftover("leasehold:{7}:token", 1000));
-        assert!(is_leftover("leasehold:{shards}:list", -1));
-        assert!(is_leftover("leasehold:{shards}:list", month * 2));
-        assert!(is_leftover("leasehold:{shards}:list2", month));
-        assert!(is_leftover("leasehold:{7}:token", month));
-        assert!(is_leftover("a", 1000));
-    }
 }

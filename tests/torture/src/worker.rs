@@ -14,7 +14,7 @@ use crate::history::{Event, Hold, HoldId, Mode, Owner, Time, ms, now};
 use crate::resource::Resource;
 use crate::usage::Usage;
 use crate::workload::{self, LEASE, REQUEST_TIMEOUT};
-use crate::{jobs, tangle};
+use crate::{jobs, steady, tangle};
 
 /// The environment variable that makes this program a worker.
 pub const BRIEF: &str = "TORTURE_WORKER";
@@ -26,6 +26,9 @@ const CROWD_THREADS: u32 = 20;
 
 /// Enough waiters with no connection that the rest give up their places in the server's lines.
 const IDLE_WAITERS: u32 = 140;
+
+/// For a server that evicts, each script is built once more, and stays.
+const SCRIPTS_WITH_COPIES: usize = 384 << 10;
 
 /// Released workers read this too, so see [`crate::builds`] before changing it.
 #[derive(Clone, Serialize, Deserialize)]
@@ -42,6 +45,17 @@ pub struct Brief {
     pub crowd: u32,
     #[serde(default)]
     pub tangles: bool,
+    /// It only takes the steady names, and runs a job now and then.
+    #[serde(default)]
+    pub is_quiet: bool,
+    #[serde(default)]
+    pub evicts: bool,
+}
+
+impl Brief {
+    fn is_full(&self) -> bool {
+        self.flaw.is_none() && !self.is_quiet
+    }
 }
 
 /// Works until a line arrives on standard input.
@@ -50,8 +64,12 @@ pub fn main(brief: &Brief) {
     // Its exit status would not show a panic if it were killed first.
     panic::set_hook(Box::new(|panic| Event::Surprise(panic.to_string()).emit()));
     thread::spawn(move || record_pauses(worker));
-    make_room_for(IDLE_WAITERS + CROWD_THREADS * 3);
-    let base = Usage::now();
+    make_room_for(match brief.is_quiet {
+        true => THREADS * 3,
+        false => IDLE_WAITERS + CROWD_THREADS * 3,
+    });
+    let mut base = Usage::now();
+    base.bytes += if brief.evicts { SCRIPTS_WITH_COPIES } else { 0 };
     let client = connect(brief);
     let (stop, dismissal) = (AtomicBool::new(false), Cancel::new());
     thread::scope(|scope| {
@@ -62,7 +80,11 @@ pub fn main(brief: &Brief) {
                 scope.spawn(move || workload::stand_idle(client, (worker, index), cancel));
             }
         }
-        let threads = if is_crowd { CROWD_THREADS } else { THREADS };
+        let threads = match (brief.is_quiet, is_crowd) {
+            (true, _) => 1,
+            (_, true) => CROWD_THREADS,
+            _ => THREADS,
+        };
         for index in 0..threads + u32::from(brief.tangles) {
             let (client, stop) = (&client, &stop);
             scope.spawn(move || {
@@ -70,6 +92,10 @@ pub fn main(brief: &Brief) {
                 while !stop.load(Relaxed) {
                     match brief.flaw {
                         Some(flaw) => broken::operate(&mut actor, &brief.url, flaw),
+                        None if brief.is_quiet => {
+                            workload::expect(workload::once(&mut actor, client));
+                            thread::sleep(ms(30));
+                        }
                         None if index == threads => tangle::operate(&mut actor, client),
                         None => workload::operate(&mut actor, client),
                     }
@@ -81,12 +107,17 @@ pub fn main(brief: &Brief) {
             (63, jobs::campaign),
         ] {
             let (client, cancel) = (&client, &dismissal);
-            if brief.flaw.is_none() {
+            if brief.is_full() {
                 scope.spawn(move || job(&mut Actor::new(brief, index), client, cancel));
             }
         }
+        for index in (0..steady::NAMES.len()).filter(|_| brief.flaw.is_none()) {
+            let (client, cancel) = (&client, &dismissal);
+            let mut actor = Actor::new(brief, 50 + index as u32);
+            scope.spawn(move || steady::keep_taking(&mut actor, client, index, cancel));
+        }
         io::stdin().lines().next();
-        if brief.flaw.is_none()
+        if brief.is_full()
             && let Err(error) = workload::outlast_a_lease(&client, worker)
         {
             Event::Surprise(format!("after the faults: {error}")).emit();
@@ -107,7 +138,7 @@ pub fn main(brief: &Brief) {
 
 /// One worker in four has far more waiters than connections.
 fn is_crowd(brief: &Brief) -> bool {
-    brief.flaw.is_none() && brief.worker % 4 == brief.crowd
+    brief.is_full() && brief.worker % 4 == brief.crowd
 }
 
 /// Half of the workers do, and half of either build's.
@@ -119,10 +150,13 @@ fn releases_in_background(brief: &Brief) -> bool {
 fn connect(brief: &Brief) -> Client {
     let mut builder = Client::builder(&brief.url)
         .lazy()
-        .request_timeout(REQUEST_TIMEOUT)
+        // A quiet worker times no call, and must get through on a busy machine.
+        .request_timeout(REQUEST_TIMEOUT * if brief.is_quiet { 5 } else { 1 })
         // The other workloads take locks in one order, so any cycle found in them is a surprise.
-        .break_deadlocks(BreakDeadlocks::Always)
-        .replica_acks(brief.acks.into());
+        .break_deadlocks(BreakDeadlocks::Always);
+    if brief.acks {
+        builder = builder.replica_acks(1);
+    }
     if brief.worker % 4 == 1 {
         builder = builder.max_waiting_connections(0);
     }
@@ -249,8 +283,8 @@ impl Actor {
 }
 
 pub struct Recording<F: Fn() -> Duration> {
-    id: HoldId,
-    until: Time,
+    pub id: HoldId,
+    pub until: Time,
     remaining: F,
 }
 

@@ -10,7 +10,7 @@ use crate::futures;
 use crate::history::{Answer, Event, Mode, Owner, Time, ms, now};
 use crate::worker::{Actor, Recording};
 
-/// The longest lease that any work is done under.
+/// The longest lease of these operations.
 pub const LEASE: Duration = ms(1000);
 pub const REQUEST_TIMEOUT: Duration = ms(400);
 
@@ -227,7 +227,7 @@ fn by_request_id(actor: &mut Actor, client: &Client, name: &str) -> Result<()> {
 }
 
 /// Names follow the clock, so that duplicates come both at once and after a fault.
-fn once(actor: &mut Actor, client: &Client) -> Result<()> {
+pub fn once(actor: &mut Actor, client: &Client) -> Result<()> {
     let (asked, late) = (now(), actor.rng.u8(..3) == 0);
     let age = if late { actor.rng.u128(..200) } else { 0 };
     let name = format!("job-{}", (asked.as_millis() / 20).saturating_sub(age));
@@ -243,6 +243,7 @@ fn once(actor: &mut Actor, client: &Client) -> Result<()> {
         replayed: outcome.replayed,
         asked,
         returned: now(),
+        worker: actor.owner.0,
     })
     .emit();
     Ok(())

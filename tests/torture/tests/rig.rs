@@ -3,6 +3,9 @@
 
 use std::path::Path;
 use std::process::Command;
+use std::sync::LazyLock;
+
+use crossbeam_channel::{Receiver, Sender, bounded};
 
 struct Run {
     passed: bool,
@@ -11,26 +14,32 @@ struct Run {
 }
 
 fn run(flaw: &str, faults: &str) -> Run {
-    let keep = Path::new(env!("CARGO_TARGET_TMPDIR")).join(flaw);
+    torture(&["--seconds=12", "--flaw", flaw, "--faults", faults])
+}
+
+/// Switches a part of the protocol off, and injects one fault.
+fn without(part: &str, topology: &str, fault: &str) -> Run {
+    torture(&["--without", part, "--topology", topology, "--faults", fault])
+}
+
+fn torture(args: &[&str]) -> Run {
+    // Too many runs at once would starve each other.
+    static TURNS: LazyLock<(Sender<()>, Receiver<()>)> = LazyLock::new(|| bounded(5));
+    let keep = Path::new(env!("CARGO_TARGET_TMPDIR")).join(args.concat());
     let _ = std::fs::remove_dir_all(&keep);
+    TURNS.0.send(()).unwrap();
     let output = Command::new(env!("CARGO_BIN_EXE_torture"))
-        .args([
-            "--seed=1",
-            "--seconds=12",
-            "--flaw",
-            flaw,
-            "--faults",
-            faults,
-            "--keep",
-        ])
+        .args(args)
+        .args(["--seed=1", "--keep"])
         .arg(&keep)
         .output()
         .unwrap();
+    TURNS.1.recv().unwrap();
     eprint!("{}", String::from_utf8_lossy(&output.stderr));
     Run {
         passed: output.status.success(),
         table: String::from_utf8(output.stdout).unwrap(),
-        history_is_kept: keep.join("single-seed-1.jsonl").exists(),
+        history_is_kept: keep.exists(),
     }
 }
 
@@ -39,7 +48,8 @@ impl Run {
         let row = self
             .table
             .lines()
-            .find(|line| line.trim_start().starts_with(label));
+            // A rule can have the name of a kind of lock, and comes after it.
+            .rfind(|line| line.trim_start().starts_with(&format!("{label} ")));
         row.unwrap()
             .split_whitespace()
             .last()
@@ -70,4 +80,41 @@ fn under_a_sound_lock_a_long_pause_loses_only_unfenced_updates() {
     let run = run("none", "freeze-holder,delay-replies");
     assert!(run.passed && !run.history_is_kept, "{}", run.table);
     assert!(run.count("unfenced updates lost") > 0, "{}", run.table);
+}
+
+macro_rules! caught {
+    ($($name:ident: $part:literal on $topology:literal, $fault:literal breaks $rule:literal;)*) => {$(
+        #[test]
+        fn $name() {
+            let run = without($part, $topology, $fault);
+            assert!(!run.passed && run.count($rule) > 0, "{}", run.table);
+        }
+    )*};
+}
+
+caught! {
+    no_hold_back_is_caught: "hold-back" on "single", "restart-unseen" breaks "exclusion";
+    no_marker_is_caught: "marker" on "single", "restart-unseen" breaks "exclusion";
+    no_reclaim_is_caught: "reclaim" on "single", "restart-empty" breaks "retention";
+    no_wait_is_caught: "wait" on "sentinel", "partition" breaks "exclusion";
+    no_confirming_is_caught: "confirming" on "sentinel", "partition" breaks "exclusion";
+    no_copies_is_caught: "copies" on "evicting", "eviction" breaks "exclusion";
+    no_putting_back_is_caught: "putting-back" on "single", "restart-empty" breaks "run-once";
+}
+
+macro_rules! controls {
+    ($($name:ident: $topology:literal, $fault:literal;)*) => {$(
+        #[test]
+        fn $name() {
+            let run = without("nothing", $topology, $fault);
+            assert!(run.passed && run.count($fault) == 1, "{}", run.table);
+        }
+    )*};
+}
+
+controls! {
+    the_whole_protocol_passes_a_restart: "single", "restart-empty";
+    the_whole_protocol_passes_an_unseen_restart: "single", "restart-unseen";
+    the_whole_protocol_passes_a_partition: "sentinel", "partition";
+    the_whole_protocol_passes_an_eviction: "evicting", "eviction";
 }

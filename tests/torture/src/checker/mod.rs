@@ -4,15 +4,20 @@ mod cycles;
 mod holds;
 mod once;
 mod periods;
+mod residual;
+#[cfg(test)]
+mod residual_tests;
+mod retention;
 #[cfg(test)]
 mod tests;
 
-use std::collections::HashMap;
-use std::ops::RangeInclusive;
+use std::collections::{BTreeMap, HashMap};
 use std::time::Duration;
 
 use clap::ValueEnum;
 
+use self::residual::Circumstances;
+pub use self::residual::Residual;
 use crate::history::{Event, Hold, Time, ms};
 
 /// How soon after the last fault every worker must have had every hot name.
@@ -31,6 +36,7 @@ const CONNECTION_BYTES: usize = 32 << 10;
 pub enum Rule {
     Exclusion,
     TokenOrder,
+    Retention,
     FencedUpdates,
     RunOnce,
     Periods,
@@ -44,21 +50,32 @@ pub enum Rule {
 #[derive(Default)]
 pub struct Verdict {
     pub violations: Vec<(Rule, String)>,
-    /// Overlaps that began when a server had lost data, where exclusion is not promised.
-    pub excused_overlaps: u64,
+    /// How often a rule was broken in a case that the guarantees leave open.
+    pub set_apart: BTreeMap<Residual, u64>,
     pub scheduled_runs: u64,
     pub deadlocks: u64,
     pub unfenced_losses: u64,
     pub resumed_after: Duration,
 }
 
+impl Verdict {
+    /// Counts a broken rule as a violation, unless it is a residual `case`.
+    fn judge(&mut self, case: Option<Residual>, rule: Rule, detail: impl FnOnce() -> String) {
+        match case {
+            Some(case) => *self.set_apart.entry(case).or_default() += 1,
+            None => self.violations.push((rule, detail())),
+        }
+    }
+}
+
 pub fn check(history: &[Event]) -> Verdict {
     let mut verdict = Verdict::default();
     let holds = holds::collect(history);
-    let data_losses = data_losses(history);
-    holds::check(&holds, &data_losses, &mut verdict);
-    once::check(history, &holds, &data_losses, &mut verdict);
-    periods::check(history, &data_losses, &mut verdict);
+    let around = Circumstances::of(history);
+    holds::check(&holds, &around, &mut verdict);
+    retention::check(history, &holds, &around, &mut verdict);
+    once::check(history, &holds, &around, &mut verdict);
+    periods::check(history, &around, &mut verdict);
     cycles::check(history, &mut verdict);
     let pauses = pauses(history);
     for event in history {
@@ -98,15 +115,6 @@ pub fn check(history: &[Event]) -> Verdict {
             .extend(broken.map(|rule| (rule, format!("{event:?}"))));
     }
     verdict
-}
-
-fn data_losses(history: &[Event]) -> Vec<RangeInclusive<Time>> {
-    (history.iter())
-        .filter_map(|event| match event {
-            Event::DataLoss(span) => Some(span.clone()),
-            _ => None,
-        })
-        .collect()
 }
 
 fn pauses(history: &[Event]) -> HashMap<u32, Vec<(Time, Time)>> {

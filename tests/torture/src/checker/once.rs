@@ -1,47 +1,62 @@
 //! Once a run has returned its result, the work never starts again and every duplicate gets that result.
 
 use std::collections::HashMap;
-use std::ops::RangeInclusive;
 
+use super::residual::Circumstances;
 use super::{Rule, Verdict};
 use crate::history::{Answer, Event, Hold, Time};
 
-pub fn check(
-    history: &[Event],
-    holds: &[Hold],
-    data_losses: &[RangeInclusive<Time>],
+pub fn check(history: &[Event], holds: &[Hold], around: &Circumstances, verdict: &mut Verdict) {
+    let mut jobs = HashMap::<_, Vec<_>>::new();
+    for event in history {
+        if let Event::Answered(answer) = event {
+            jobs.entry(&answer.name).or_default().push(answer);
+        }
+    }
+    for (name, answers) in jobs {
+        let first = holds.partition_point(|hold| hold.name < *name);
+        let holds = holds[first..].iter().take_while(|hold| hold.name == *name);
+        check_job(&answers, holds, around, verdict);
+    }
+}
+
+fn check_job<'a>(
+    answers: &[&Answer],
+    holds: impl Iterator<Item = &'a Hold>,
+    around: &Circumstances,
     verdict: &mut Verdict,
 ) {
-    let answers = history.iter().filter_map(|event| match event {
-        Event::Answered(answer) => Some(answer),
-        _ => None,
-    });
-    let mut runs = HashMap::<_, Vec<_>>::new();
-    for run in answers.clone().filter(|answer| !answer.replayed) {
-        runs.entry(&run.name).or_default().push(run);
-    }
-    // The runs of this name whose result no server can have forgotten by `time`.
-    let remembered = |name, time: Time| {
-        let is_spared = move |run: &&&Answer| {
-            (data_losses.iter()).all(|loss| *loss.end() < run.asked || *loss.start() > time)
-        };
-        runs.get(name).into_iter().flatten().filter(is_spared)
-    };
-    for hold in holds.iter().filter(|hold| hold.is_valid()) {
+    let runs = || answers.iter().filter(|answer| !answer.replayed);
+    // The results of the runs that were set apart, and of those that they repeated.
+    let mut rival_results = Vec::new();
+    for hold in holds.filter(|hold| hold.is_valid()) {
         // Tokens order the holds, even if the earlier run was slow to return.
-        let mut runs = remembered(&hold.name, hold.entered);
-        if let Some(run) = runs.find(|run| run.value < hold.token) {
-            let detail = format!("{run:?} and then {hold:?}");
-            verdict.violations.push((Rule::RunOnce, detail));
+        for run in runs().filter(|run| run.value < hold.token) {
+            let same = answers.iter().filter(|it| it.value == run.value);
+            let knew = |it: &&Answer| {
+                (
+                    it.worker,
+                    if it.replayed { it.returned } else { Time::ZERO },
+                )
+            };
+            let case = around.of_second_run(
+                (run.worker, run.asked),
+                &Vec::from_iter(same.map(knew)),
+                (hold.owner.0, hold.entered),
+            );
+            rival_results.extend(case.iter().flat_map(|_| [run.value, hold.token]));
+            verdict.judge(case, Rule::RunOnce, || format!("{run:?} and then {hold:?}"));
         }
     }
     for answer in answers {
-        let mut runs = remembered(&answer.name, answer.returned);
-        if let Some(run) =
-            runs.find(|run| run.returned <= answer.asked && run.value != answer.value)
-        {
-            let detail = format!("{run:?} and then {answer:?}");
-            verdict.violations.push((Rule::RunOnce, detail));
+        let differs = |run: &&&Answer| {
+            let are_rivals = [run.value, answer.value].map(|it| rival_results.contains(&it));
+            run.returned <= answer.asked && run.value != answer.value && are_rivals != [true; 2]
+        };
+        if let Some(run) = runs().find(differs) {
+            verdict.judge(None, Rule::RunOnce, || {
+                format!("{run:?} and then {answer:?}")
+            });
         }
     }
 }

@@ -1,6 +1,5 @@
 use super::Rule::*;
 use super::*;
-use crate::faults::Fault;
 use crate::history::{Answer, Mode};
 use crate::usage::Usage;
 
@@ -29,15 +28,6 @@ fn broken(holds: &[Hold], others: &[Event]) -> Vec<Rule> {
         .into_iter()
         .map(|(rule, _)| rule)
         .collect()
-}
-
-fn fault(from: u64, loses_data: bool) -> [Event; 1] {
-    let (kind, from, to) = (Fault::Failover, ms(from), ms(from + 1));
-    [if loses_data {
-        Event::DataLoss(from..=to)
-    } else {
-        Event::Fault { kind, from, to }
-    }]
 }
 
 #[test]
@@ -90,20 +80,6 @@ fn a_release_ends_a_hold_and_a_renewal_lengthens_it() {
 }
 
 #[test]
-fn only_a_recent_loss_of_data_excuses_an_overlap() {
-    let holds = [
-        hold(1, Mode::Mutex, 1, 10, 5000),
-        hold(2, Mode::Mutex, 2, 3000, 3100),
-    ];
-    assert_eq!(broken(&holds, &fault(2500, true)), []);
-    for fault in [fault(2500, false), fault(1000, true), fault(3001, true)] {
-        assert_eq!(broken(&holds, &fault), [Exclusion]);
-    }
-    let history = [&holds.map(Event::Entered)[..], &fault(2500, true)].concat();
-    assert_eq!(check(&history).excused_overlaps, 1);
-}
-
-#[test]
 fn a_token_that_does_not_rise_is_found() {
     for token in [4, 5] {
         let holds = [
@@ -112,16 +88,6 @@ fn a_token_that_does_not_rise_is_found() {
         ];
         assert_eq!(broken(&holds, &[]), [TokenOrder]);
     }
-}
-
-#[test]
-fn a_loss_of_data_excuses_no_falling_token() {
-    let later = Hold {
-        asked: ms(25),
-        ..hold(2, Mode::Mutex, 4, 30, 40)
-    };
-    let holds = [hold(1, Mode::Mutex, 5, 10, 20), later];
-    assert_eq!(broken(&holds, &fault(21, true)), [TokenOrder]);
 }
 
 #[test]
@@ -140,21 +106,18 @@ fn answer(value: u64, replayed: bool, asked: u64) -> Event {
         replayed,
         asked: ms(asked),
         returned: ms(asked + 10),
+        worker: 1,
     })
 }
 
 #[test]
-fn work_may_run_again_only_if_its_result_was_not_stored_or_may_be_forgotten() {
+fn work_may_run_again_only_if_its_result_was_not_stored() {
     let holds = [
         hold(1, Mode::Once, 1, 12, 15),
         hold(2, Mode::Once, 2, 30, 40),
     ];
     assert_eq!(broken(&holds, &[answer(2, false, 28)]), []);
     assert_eq!(broken(&holds, &[answer(1, false, 10)]), [RunOnce]);
-    for (loss, expected) in [(5, vec![RunOnce]), (25, vec![]), (35, vec![RunOnce])] {
-        let [loss] = fault(loss, true);
-        assert_eq!(broken(&holds, &[answer(1, false, 10), loss]), expected);
-    }
 }
 
 #[test]
