@@ -5,11 +5,15 @@ use std::time::Duration;
 use redis::InfoDict;
 
 use super::clock::Reading;
+use super::gate::LONGEST_WAIT;
 use crate::base::error::{printable, shorten};
 use crate::rt::clock::Moment;
 
 /// A server with more data than this may have taken a while to load it, and so to answer.
 const QUICKLY_LOADED: u64 = 16 << 20;
+
+/// A cluster's primary refuses every key for its first 2 s, and finds that out on a timer.
+const CLUSTER_START: Duration = Duration::from_millis(2500);
 
 #[derive(Clone)]
 pub(in crate::net) struct Facts {
@@ -21,7 +25,8 @@ pub(in crate::net) struct Facts {
     pub(in crate::net) is_replica: bool,
     /// The least that the process has been up for. INFO counts whole seconds.
     pub(super) least_age: Duration,
-    pub(super) is_large: bool,
+    /// How long after its start it may have first taken a command.
+    pub(super) longest_start: Duration,
     pub(super) clock: Option<Reading>,
     /// The id of its stream of writes, and how long that is.
     pub(super) stream: (String, u64),
@@ -58,14 +63,19 @@ impl Facts {
                 .ok()
                 .filter(|_| line.contains("state=online"))
         };
+        let is_large = number("loading") == Some(1)
+            || number("used_memory").is_some_and(|bytes| bytes > QUICKLY_LOADED);
         Self {
             sent,
             read,
             process: text("run_id").filter(|id| !id.is_empty()),
             is_replica: matches!(text("role").as_deref(), Some("slave" | "replica")),
             least_age: (uptime.saturating_add(into_second)).saturating_sub(Duration::from_secs(1)),
-            is_large: number("loading") == Some(1)
-                || number("used_memory").is_some_and(|bytes| bytes > QUICKLY_LOADED),
+            longest_start: match number("cluster_enabled") {
+                _ if is_large => LONGEST_WAIT,
+                Some(1) => CLUSTER_START,
+                _ => Duration::ZERO,
+            },
             clock: micros.map(|micros| Reading { micros, sent, read }),
             stream: (
                 text("master_replid").unwrap_or_default(),

@@ -212,8 +212,7 @@ impl Life {
         let end = match self.origin {
             Origin::Step(_) => seen.plus(SETTLE),
             _ if self.first.inherited.is_some() => seen.plus(SETTLE),
-            _ if self.first.is_large => seen.plus(SETTLE).min(start.plus(LONGEST_WAIT)),
-            _ => seen.plus(SETTLE).min(start.plus(SETTLE)),
+            _ => (seen.plus(SETTLE)).min(start.plus(self.first.longest_start + SETTLE)),
         };
         // The marker's own count is exact, and any other must have ended before it was read.
         let is_over = seen.ago >= SETTLE || end <= sent.max(self.first.read);

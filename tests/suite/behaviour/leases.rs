@@ -13,7 +13,7 @@ behaviours! {
     }
 
     fn a_fixed_lease_ends_under_a_guard_that_is_never_dropped(world) {
-        let lock = world.client.mutex("a");
+        let lock = world.client.mutex("a").lease(secs(30));
         let guard = lock.clone().fixed_lease(SHORT).lock()?;
         let successor = rival(&lock);
         fails(guard.ensure_held(), Lost, "fixed lease");

@@ -82,17 +82,27 @@ fn a_replacement_that_started_while_the_old_server_answered_is_held_back() -> Re
     Ok(())
 }
 
-#[test]
-fn a_server_that_is_met_while_it_loads_settles_from_when_it_first_answers() -> Result<()> {
+fn settles_from_when_it_first_answers(uptime: &str, flag: &str) -> Result<()> {
     let server = Server::start();
     server.restart();
-    for (field, value) in [("uptime_in_seconds", "10"), ("loading", "1")] {
+    for (field, value) in [("uptime_in_seconds", uptime), (flag, "1")] {
         server.proxy().add(Rule::info_field(field, Some(value)));
     }
     let began = Instant::now();
     proxied(&server, usual).mutex("a").lock()?.unlock()?;
-    assert!(began.elapsed() > secs(1));
+    assert!(began.elapsed() >= secs(1));
     Ok(())
+}
+
+#[test]
+fn a_server_that_is_met_while_it_loads_settles_from_when_it_first_answers() -> Result<()> {
+    settles_from_when_it_first_answers("10", "loading")
+}
+
+/// It refuses every key for 2 s, so nobody can have told of the restart before then.
+#[test]
+fn a_cluster_node_that_has_restarted_settles_from_when_it_first_answers() -> Result<()> {
+    settles_from_when_it_first_answers("3", "cluster_enabled")
 }
 
 #[test]
