@@ -142,9 +142,15 @@ impl Striker<'_> {
         if has_log && age.is_some() {
             fs::copy(dir.join("dump.rdb"), dir.join("appendonly.aof")).unwrap();
         }
-        let back = span_of(|| match age {
-            Some(_) => server.restart_from_snapshot(),
-            None => server.restart(),
+        let back = span_of(|| {
+            match age {
+                Some(_) => server.restart_from_snapshot(),
+                None => server.restart(),
+            }
+            eventually("a cluster's node to take commands", || {
+                let info = server.try_query::<String>(&["CLUSTER", "INFO"]);
+                !info.is_ok_and(|it| it.contains("cluster_state:fail"))
+            });
         });
         self.record(LossKind::Restart, lacks_from, ended, back);
     }
