@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use clap::ValueEnum;
 use fastrand::Rng;
-use fixture::{Action, Cluster, Deployment, Direction, Proxy, contains};
+use fixture::{Action, Cluster, Deployment, Direction, Proxy, Server, contains};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
@@ -14,6 +14,7 @@ use crate::Target;
 use crate::fleet::{Journal, Worker};
 use crate::history::ms;
 use crate::losses::Striker;
+use crate::minorities;
 use crate::stage::MEMORY_LIMIT;
 use crate::workload::HOT;
 
@@ -86,6 +87,7 @@ impl Fault {
             Self::Restart => !target.has_replicas() && target != Target::Evicting,
             Self::Failover | Self::LaggingFailover | Self::Partition => target.has_replicas(),
             Self::ManualFailover => matches!(target, Target::Sentinel | Target::SentinelAcks),
+            Self::RestartUnseen => !target.is_quorum(),
             Self::Eviction => target == Target::Evicting,
             Self::Switchover | Self::Migration => {
                 matches!(target, Target::Cluster | Target::ClusterAcks)
@@ -141,16 +143,24 @@ pub fn hit_worker(
 }
 
 pub fn hit_servers(fault: Fault, rng: &mut Rng, striker: &Striker<'_>) {
+    if striker.stage.target.is_quorum() {
+        return minorities::strike(fault, rng, striker);
+    }
     if fault.loses_data() {
         return striker.strike(fault, rng);
     }
+    hit(fault, rng, striker, None);
+}
+
+/// Strikes this server, or else that of a hot name.
+pub fn hit(fault: Fault, rng: &mut Rng, striker: &Striker<'_>, server: Option<&Server>) {
     let (deployment, evicts) = (
         &striker.stage.deployment,
         striker.stage.target == Target::Evicting,
     );
     let (key, length) = (HOT[rng.usize(..HOT.len())], length(rng));
     let any = &deployment.servers()[rng.usize(..deployment.servers().len())];
-    let server = deployment.server_of(key).unwrap_or(any);
+    let server = (server.or_else(|| deployment.server_of(key))).unwrap_or(any);
     let proxy = server.proxy();
     let delay = ms(rng.u64(20..300));
     let for_a_while = |begin: &dyn Fn()| {

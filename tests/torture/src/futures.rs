@@ -10,7 +10,7 @@ use pollster::block_on;
 
 use crate::history::{Mode, ms, now};
 use crate::worker::Actor;
-use crate::workload::{GRACE, HOT, LEASE, PERMITS, REQUEST_TIMEOUT, work};
+use crate::workload::{GRACE, HOT, LEASE, REQUEST_TIMEOUT, work};
 
 type Acquire = Pin<Box<dyn Future<Output = Result<Lease>>>>;
 
@@ -20,11 +20,11 @@ pub fn operate(actor: &mut Actor, client: &Client, mutex: &str) -> Result<()> {
     let (wait, asked) = (timed.unwrap_or(Duration::MAX), now());
     let (book, pool) = (
         client.rw_lock(HOT[2]).lease(LEASE),
-        client.semaphore(HOT[3], PERMITS).lease(LEASE),
+        client.semaphore(HOT[3], actor.permits).lease(LEASE),
     );
     let permit = Mode::Permits {
         count: 1,
-        total: PERMITS,
+        total: actor.permits,
     };
     let (name, mode, mut future): (_, _, Acquire) = match actor.rng.u8(..6) {
         0 => (HOT[2], Mode::Read, Box::pin(book.try_read_for_async(wait))),

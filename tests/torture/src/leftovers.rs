@@ -7,6 +7,7 @@ use fixture::Server;
 use fixture::redis::{cmd, pipe};
 
 use crate::history::Event;
+use crate::minorities::STANDING;
 use crate::steady;
 use crate::workload::IDLE;
 
@@ -67,7 +68,7 @@ impl Remains {
             .collect()
     }
 
-    /// The marker and the list of shards last for 30 days, and no other helper key outlasts a schedule's
+    /// The marker, the list of shards and a standing last for 30 days, and no other helper key outlasts a schedule's
     /// plan, which is kept for 8. A key with no TTL must be a register, or in one. There a lock may stay
     /// only if it has expired, as a killed holder's does until the slot is next written.
     fn may_remain(&self, key: &str, ttl: i64) -> bool {
@@ -84,7 +85,7 @@ impl Remains {
             }
             (_, -1) => return false,
             (Some("server"), _) if key.ends_with("}:server") => DAY * 30,
-            (None, _) if key == "leasehold:{shards}:list" => DAY * 31,
+            (None, _) if key == "leasehold:{shards}:list" || key == STANDING => DAY * 31,
             (Some(_), _) => DAY * 9,
             (None, _) if key.starts_with(IDLE) => DAY,
             (None, _) if steady::NAMES.contains(&key) => self.orphans_last,

@@ -122,37 +122,10 @@ impl Striker<'_> {
         self.journal.lock().record(Event::CutOff(span));
     }
 
-    /// It comes back with what it had `age` before, or with nothing.
     fn restart(&self, server: &Server, age: Option<Duration>) {
-        let setting = |name| server.query::<(String, String)>(&["CONFIG", "GET", name]).1;
-        let (dir, has_log) = (
-            PathBuf::from(setting("dir")),
-            setting("appendonly") == "yes",
-        );
-        let lacks_from = age.map_or(Time::ZERO, |age| {
-            let saved = now();
-            eventually("a snapshot", || server.try_query::<()>(&["SAVE"]).is_ok());
-            thread::sleep(age);
-            saved
-        });
-        let ended = span_of(|| server.kill());
-        // Redis 6.2 keeps its log in a file, and later versions in a directory. All read a snapshot as that file.
-        let _ = fs::remove_file(dir.join("appendonly.aof"));
-        let _ = fs::remove_dir_all(dir.join("appendonlydir"));
-        if has_log && age.is_some() {
-            fs::copy(dir.join("dump.rdb"), dir.join("appendonly.aof")).unwrap();
-        }
-        let back = span_of(|| {
-            match age {
-                Some(_) => server.restart_from_snapshot(),
-                None => server.restart(),
-            }
-            eventually("a cluster's node to take commands", || {
-                let info = server.try_query::<String>(&["CLUSTER", "INFO"]);
-                !info.is_ok_and(|it| it.contains("cluster_state:fail"))
-            });
-        });
-        self.record(LossKind::Restart, lacks_from, ended, back);
+        self.journal
+            .lock()
+            .record(Event::Loss(restart(server, age)));
     }
 
     fn fail_over(&self, key: &str, old: &Server, lags_from: Time) {
@@ -277,4 +250,42 @@ fn fill(server: &Server) {
         let _ = set.exec(&mut connection);
     }
     redis::cmd("DEL").arg(keys).exec(&mut connection).unwrap();
+}
+
+/// It comes back with what it had `age` before, or with nothing.
+pub fn restart(server: &Server, age: Option<Duration>) -> Loss {
+    let setting = |name| server.query::<(String, String)>(&["CONFIG", "GET", name]).1;
+    let (dir, has_log) = (
+        PathBuf::from(setting("dir")),
+        setting("appendonly") == "yes",
+    );
+    let lacks_from = age.map_or(Time::ZERO, |age| {
+        let saved = now();
+        eventually("a snapshot", || server.try_query::<()>(&["SAVE"]).is_ok());
+        thread::sleep(age);
+        saved
+    });
+    let ended = span_of(|| server.kill());
+    // Redis 6.2 keeps its log in a file, and later versions in a directory. All read a snapshot as that file.
+    let _ = fs::remove_file(dir.join("appendonly.aof"));
+    let _ = fs::remove_dir_all(dir.join("appendonlydir"));
+    if has_log && age.is_some() {
+        fs::copy(dir.join("dump.rdb"), dir.join("appendonly.aof")).unwrap();
+    }
+    let back = span_of(|| {
+        match age {
+            Some(_) => server.restart_from_snapshot(),
+            None => server.restart(),
+        }
+        eventually("a cluster's node to take commands", || {
+            let info = server.try_query::<String>(&["CLUSTER", "INFO"]);
+            !info.is_ok_and(|it| it.contains("cluster_state:fail"))
+        });
+    });
+    Loss {
+        kind: LossKind::Restart,
+        lacks_from,
+        ended,
+        back,
+    }
 }

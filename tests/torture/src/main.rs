@@ -11,6 +11,7 @@ mod history;
 mod jobs;
 mod leftovers;
 mod losses;
+mod minorities;
 mod report;
 mod resource;
 mod rig;
@@ -79,9 +80,16 @@ enum Target {
     Shards,
     /// One server with a memory limit, which evicts keys that have a TTL.
     Evicting,
+    /// A majority of three servers.
+    Quorum,
+    QuorumOfFive,
 }
 
 impl Target {
+    fn is_quorum(self) -> bool {
+        matches!(self, Self::Quorum | Self::QuorumOfFive)
+    }
+
     fn has_replicas(self) -> bool {
         self.has_acks() || matches!(self, Self::Sentinel | Self::Cluster)
     }

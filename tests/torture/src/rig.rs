@@ -38,6 +38,8 @@ pub fn run(args: &Args, target: Target) -> Vec<Event> {
         // One worker of each build is spared. The builds alternate, so the first and the last differ.
         let is_spared =
             stage.can_spare() && (worker == 0 || (released.is_some() && worker == WORKERS - 1));
+        // On a quorum no fault reaches a majority, so none excuses a worker.
+        let is_spared = is_spared || target.is_quorum();
         let brief = Brief {
             worker,
             seed: args.seed,

@@ -3,7 +3,7 @@
 //! Most workers take the way on which the faults strike. The others are *spared*, and so take over
 //! from those that are cut off.
 
-use fixture::{Deployment, Proxy, Server, Setup, Topology};
+use fixture::{Deployment, Proxy, Server, Setup, Shards, Topology};
 
 use crate::Target;
 use crate::history::ms;
@@ -30,6 +30,7 @@ impl Stage {
             Target::Single => (Topology::Single, durable.to_vec()),
             Target::Tls => (Topology::Tls, durable.to_vec()),
             Target::Shards => (Topology::Shards, durable.to_vec()),
+            Target::Quorum | Target::QuorumOfFive => (Topology::Quorum, durable.to_vec()),
             Target::Evicting => (Topology::Single, evicting.to_vec()),
             Target::Sentinel | Target::SentinelAcks => (Topology::Sentinel, Vec::new()),
             Target::Cluster | Target::ClusterAcks => (Topology::Cluster, Vec::new()),
@@ -42,11 +43,14 @@ impl Stage {
         };
         let mut stage = Self {
             target,
-            deployment: Deployment::launch(topology, &setup),
+            deployment: match target {
+                Target::QuorumOfFive => Deployment::Quorum(Shards::launch_many(5, &setup)),
+                _ => Deployment::launch(topology, &setup),
+            },
             detour: Vec::new(),
         };
-        // Names are placed by address, so every client of shards must use the same ones.
-        if target != Target::Shards {
+        // Every client of shards or of a quorum must use the same addresses.
+        if target != Target::Shards && !target.is_quorum() {
             stage.detour = Vec::from_iter(stage.nodes().map(|node| Proxy::start(node.port())));
         }
         for proxy in stage.detour.iter().filter(|_| target.has_replicas()) {

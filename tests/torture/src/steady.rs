@@ -7,7 +7,7 @@ use leasehold::{Cancel, Client, Format, Held, Result};
 
 use crate::history::{Event, Mode, ms, now};
 use crate::worker::Actor;
-use crate::workload::{self, PERMITS};
+use crate::workload;
 
 pub const LEASE: Duration = ms(8000);
 
@@ -34,7 +34,7 @@ fn hold(actor: &mut Actor, client: &Client, index: usize, cancel: &Cancel) -> Re
         4 if actor.rng.bool() => (Mode::Read, Box::new(book().read()?)),
         4 => (Mode::Write, Box::new(book().write()?)),
         5 => {
-            let (count, total) = (actor.rng.u32(1..=PERMITS), PERMITS);
+            let (count, total) = (actor.rng.u32(1..=actor.permits), actor.permits);
             let permits = client.semaphore(name, total).lease(LEASE).many(count);
             let lease = permits.cancel_on(cancel).acquire()?;
             (Mode::Permits { count, total }, Box::new(lease))

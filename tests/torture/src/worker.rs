@@ -53,6 +53,10 @@ pub struct Brief {
 }
 
 impl Brief {
+    fn is_on_quorum(&self) -> bool {
+        self.url.contains("-quorum://")
+    }
+
     fn is_full(&self) -> bool {
         self.flaw.is_none() && !self.is_quiet
     }
@@ -75,9 +79,15 @@ pub fn main(brief: &Brief) {
     thread::scope(|scope| {
         let is_crowd = is_crowd(brief);
         if is_crowd {
+            // An emptied member of a quorum has no vote for as long as the longest lease.
+            let lease = if brief.is_on_quorum() {
+                steady::LEASE
+            } else {
+                LEASE * 30
+            };
             for index in 0..IDLE_WAITERS {
                 let (client, cancel) = (&client, &dismissal);
-                scope.spawn(move || workload::stand_idle(client, (worker, index), cancel));
+                scope.spawn(move || workload::stand_idle(client, (worker, index), lease, cancel));
             }
         }
         let threads = match (brief.is_quiet, is_crowd) {
@@ -209,6 +219,8 @@ pub struct Actor {
     pub rng: fastrand::Rng,
     pub resource: Resource,
     pub releases_in_background: bool,
+    /// How many a semaphore has. A quorum allows only one.
+    pub permits: u32,
 }
 
 impl Actor {
@@ -218,6 +230,11 @@ impl Actor {
             rng: fastrand::Rng::with_seed(brief.seed << 24 | u64::from(brief.worker << 6 | index)),
             resource: Resource::connect(&brief.resource),
             releases_in_background: releases_in_background(brief),
+            permits: if brief.is_on_quorum() {
+                1
+            } else {
+                workload::PERMITS
+            },
         }
     }
 

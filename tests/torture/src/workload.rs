@@ -119,9 +119,9 @@ fn suspect(error: &leasehold::Error, is_timed: bool, is_cancelled: bool) {
 
 /// Waits for a name that this thread holds by request id, so that it waits at the server until it is
 /// cancelled or a fault takes the hold away.
-pub fn stand_idle(client: &Client, (worker, index): Owner, cancel: &Cancel) {
+pub fn stand_idle(client: &Client, (worker, index): Owner, lease: Duration, cancel: &Cancel) {
     let name = format!("{IDLE}{worker}-{index}");
-    let lock = client.mutex(name).lease(LEASE * 30).cancel_on(cancel);
+    let lock = client.mutex(name).lease(lease).cancel_on(cancel);
     while !cancel.is_cancelled() {
         let outcome = lock
             .acquire_as("idle")
@@ -297,7 +297,7 @@ fn read_write(actor: &mut Actor, client: &Client) -> Result<()> {
 }
 
 fn permits(actor: &mut Actor, client: &Client) -> Result<()> {
-    let (count, total) = (actor.rng.u32(1..=PERMITS), PERMITS);
+    let (count, total) = (actor.rng.u32(1..=actor.permits), actor.permits);
     let (lock, asked) = (
         client.semaphore(HOT[3], total).lease(LEASE).many(count),
         now(),
