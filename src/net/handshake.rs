@@ -244,15 +244,21 @@ impl Peer {
 
     fn examine(&self, connection: &mut Connection, deadline: Instant) -> Result<()> {
         let (address, reconnect) = (&self.address, || self.connect(deadline));
+        // No connection outlives its server's process, so INFO notices a restart before any request is sent.
+        // Where it has worked, a hang-up must not pass for a refusal, which would turn that off.
+        let (sent, mut answer) = (Moment::now(), None);
+        if self.abilities.is_known_to_work(Ability::Info) {
+            let reply = (connection.ask(&cmd("INFO"), deadline))
+                .map_err(|it| failure::broken(address, it))?;
+            answer = Some(reply).filter(|it| !matches!(it, Value::ServerError(_)));
+        }
         let mut attempt = |ability: Ability| {
             let command = cmd(ability.command());
             (self.abilities).attempt(ability, &[&command], connection, &reconnect, deadline)
         };
-        // No connection outlives its server's process, so this notices a restart before any request is sent.
-        let sent = Moment::now();
-        let info = attempt(Ability::Info)?
-            .ok()
-            .and_then(|it| redis::from_redis_value_ref(&it).ok());
+        let answer =
+            answer.map_or_else(|| attempt(Ability::Info).map(Result::ok), |it| Ok(Some(it)))?;
+        let info = answer.and_then(|it| redis::from_redis_value_ref(&it).ok());
         if let Some(info) = &info {
             self.read_mode(info)?;
             self.observe(info, sent);

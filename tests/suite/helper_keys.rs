@@ -62,8 +62,13 @@ fn a_helper_key_of_the_wrong_type_is_named_and_left_alone() {
         client.schedule("a").last_run()
     });
     names_it(&server, &["SET", &key("signal"), "x"], || {
-        server.query::<()>(&["SET", "a", "another library's", "PX", "300"]);
-        lock.lock()
+        server.query::<()>(&["SET", "a", "another library's"]);
+        let (blocks, waiter) = (server.calls("blpop"), waiter(&lock));
+        eventually("the waiter to try to block", || {
+            server.calls("blpop") > blocks
+        });
+        server.query::<()>(&["DEL", "a"]);
+        waiter.join()
     });
     for write in ["SET", "SADD"] {
         let write = [write, "leasehold:{shards}:list", "x"];

@@ -36,8 +36,11 @@ fn set_logger(log: impl Fn(&str) + Send + Sync + 'static) {
     log::set_max_level(log::LevelFilter::Trace);
 }
 
-fn evicting_server() -> Server {
-    Server::start_with(&["--maxmemory", "1gb", "--maxmemory-policy", "volatile-lru"])
+/// A client warns of it when it connects.
+fn server_without_info() -> Server {
+    let server = Server::start();
+    server.query::<()>(&["ACL", "SETUSER", "default", "-info"]);
+    server
 }
 
 #[test]
@@ -63,7 +66,7 @@ fn a_logger_that_takes_the_lock_being_logged_gets_an_error() {
 fn a_logger_that_panics_disturbs_no_lock() {
     alone(|| {
         set_logger(|_| panic());
-        let server = evicting_server();
+        let server = server_without_info();
         server.query::<()>(&["ACL", "SETUSER", "default", "-blpop"]);
         let lock = direct(&server).mutex("a");
         elsewhere(|| lock.lock().unwrap().detach());
@@ -77,11 +80,11 @@ fn a_logger_that_panics_disturbs_no_lock() {
 fn a_logger_that_hangs_on_a_warning_stops_no_connection_or_renewal() {
     alone(|| {
         set_logger(|line| {
-            if line.contains("eviction") || line.contains("renewal") {
+            if line.contains("INFO") || line.contains("renewal") {
                 hang();
             }
         });
-        let server = evicting_server();
+        let server = server_without_info();
         let client = proxied(&server, usual);
         let guard = client.mutex("a").lease(SHORT * 2).lock().unwrap();
         (0..2).for_each(|_| drop(server.proxy().on(wire::renew, Action::CutBeforeRequest)));

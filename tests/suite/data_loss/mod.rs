@@ -24,15 +24,23 @@ fn hold_every_kind(client: &Client) -> Result<Vec<Box<dyn leasehold::Held>>> {
         Format::Redisson,
         Format::Timestamp,
     ];
+    // A slow test must not outlast a holder that it has cut off.
+    let lease = secs(600);
     let mut holds = Vec::<Box<dyn leasehold::Held>>::new();
     for format in formats {
         holds.push(Box::new(
-            client.mutex(format.to_string()).format(format).lock()?,
+            client
+                .mutex(format.to_string())
+                .format(format)
+                .lease(lease)
+                .lock()?,
         ));
     }
-    holds.push(Box::new(client.rw_lock("read").read()?));
-    holds.push(Box::new(client.rw_lock("write").write()?));
-    holds.push(Box::new(client.semaphore("permits", 2).acquire()?));
+    holds.push(Box::new(client.rw_lock("read").lease(lease).read()?));
+    holds.push(Box::new(client.rw_lock("write").lease(lease).write()?));
+    holds.push(Box::new(
+        client.semaphore("permits", 2).lease(lease).acquire()?,
+    ));
     Ok(holds)
 }
 

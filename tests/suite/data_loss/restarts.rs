@@ -271,6 +271,19 @@ fn a_server_that_is_trusted_to_persist_grants_at_once_after_a_restart() -> Resul
 }
 
 #[test]
+fn hang_ups_on_info_during_a_restart_do_not_hide_it() -> Result<()> {
+    let server = Server::start();
+    let client = proxied(&server, usual);
+    let guard = client.mutex("a").lock()?;
+    server.proxy().add(Rule::hang_up("INFO").times(2));
+    server.restart();
+    eventually("a reclaim or a loss", || {
+        client.stats().reclaimed > 0 || !guard.is_held()
+    });
+    guard.unlock()
+}
+
+#[test]
 fn a_leader_stays_the_only_one() -> Result<()> {
     let server = Server::start();
     let (clients, stop) = ([direct(&server), direct(&server)], Cancel::new());

@@ -206,7 +206,8 @@ fn the_first_call_after_the_primary_behind_an_endpoint_changed_works() -> Result
         .proxy()
         .add(Rule::refuse("EVALSHA", demoted).times(1));
     lock.try_lock()?.unlock()?;
-    assert_eq!(server.proxy().accepted(), 2);
+    // The monitor opens one too, if it looks while none is open.
+    assert!((2..=3).contains(&server.proxy().accepted()));
     Ok(())
 }
 
