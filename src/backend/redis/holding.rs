@@ -120,16 +120,18 @@ impl RedisStore {
         // Reclaiming first tells a key that the server lost from one that went to someone else. The
         // tombstone then refuses any reclaim that is still on its way (invariant 6).
         let reclaim = calls::reclaim(claim, &title, release.keep, change.began);
-        self.send(
-            &claim.name,
-            &reclaim,
-            || Some(calls::exists(&claim.name)),
-            deadline,
-        )?;
-        self.send_release(&Release {
+        let is_migrating = std::cell::Cell::new(false);
+        let exists = || {
+            is_migrating.set(true);
+            Some(calls::exists(&claim.name))
+        };
+        let reclaimed = self.send(&claim.name, &reclaim, exists, deadline)?.value;
+        let had_key = self.send_release(&Release {
             in_doubt: true,
             ..*release
-        })
+        })?;
+        // A renewal that reclaimed at the same moment undoes that, and so may have removed the key first.
+        Ok(had_key || (!is_migrating.get() && parse_renewal(reclaimed)?.is_held()))
     }
 
     fn send_release(&self, release: &Release<'_>) -> Result<bool> {

@@ -187,6 +187,29 @@ fn a_release_straight_after_a_restart_is_no_loss_and_keeps_its_min_hold() -> Res
 }
 
 #[test]
+fn a_release_is_no_loss_if_the_undoing_of_a_reclaim_overtakes_it() -> Result<()> {
+    let server = Server::start();
+    let lease = rival(&proxied(&server, |it| it.request_timeout(PATIENCE)).mutex("a"));
+    let token = format!("\n{0}\r\n$16\r\n{0}\r", lease.fencing_token());
+    let renewals_reclaim = server.proxy().on(contains(&token), Action::HoldRequest);
+    server.restart();
+    renewals_reclaim.wait();
+    // Only the release that follows a reclaim asks for a tombstone.
+    let own_release = server.proxy().on(
+        contains("\r\n0\r\n$1\r\n0\r\n$1\r\n1\r\n"),
+        Action::HoldRequest,
+    );
+    let release = task(move || lease.release());
+    own_release.wait();
+    server.query::<()>(&["DEL", "a"]);
+    renewals_reclaim.release();
+    renewals_reclaim.wait_for_reply();
+    eventually("the reclaim to be undone", || !exists(&server, "a"));
+    own_release.release();
+    release.join()
+}
+
+#[test]
 fn a_reclaim_that_lands_after_the_release_leaves_nothing() -> Result<()> {
     let server = Server::start();
     let guard = proxied(&server, |it| it.request_timeout(PATIENCE))
