@@ -227,6 +227,29 @@ fn a_release_straight_after_a_restart_is_no_loss_and_keeps_its_min_hold() -> Res
     Ok(())
 }
 
+#[test]
+fn a_release_is_no_loss_if_the_undoing_of_a_reclaim_overtakes_it() -> Result<()> {
+    let server = Server::start();
+    let lease = rival(&proxied(&server, |it| it.request_timeout(PATIENCE)).mutex("a"));
+    let token = format!("\n{0}\r\n$16\r\n{0}\r", lease.fencing_token());
+    let renewals_reclaim = server.proxy().on(contains(&token), Action::HoldRequest);
+    server.restart();
+    renewals_reclaim.wait();
+    // Only the release that follows a reclaim asks for a tombstone.
+    let own_release = server.proxy().on(
+        contains("\r\n0\r\n$1\r\n0\r\n$1\r\n1\r\n"),
+        Action::HoldRequest,
+    );
+    let release = task(move || lease.release());
+    own_release.wait();
+    server.query::<()>(&["DEL", "a"]);
+    renewals_reclaim.release();
+    renewals_reclaim.wait_for_reply();
+    eventually("the reclaim to be undone", || !exists(&server, "a"));
+    own_release.release();
+    release.join()
+}
+
 fn a_late_reclaim_leaves_nothing(
     before_release: fn(&leasehold::Guard) -> Result<()>,
 ) -> Result<()> {
@@ -325,6 +348,19 @@ fn a_server_that_is_trusted_to_persist_grants_at_once_after_a_restart() -> Resul
     server.restart();
     client.mutex("b").lock()?.unlock()?;
     assert_eq!(client.stats().held_back, 0);
+    guard.unlock()
+}
+
+#[test]
+fn hang_ups_on_info_during_a_restart_do_not_hide_it() -> Result<()> {
+    let server = Server::start();
+    let client = proxied(&server, usual);
+    let guard = client.mutex("a").lock()?;
+    server.proxy().add(Rule::hang_up("INFO").times(2));
+    server.restart();
+    eventually("a reclaim or a loss", || {
+        client.stats().reclaimed > 0 || !guard.is_held()
+    });
     guard.unlock()
 }
 
