@@ -15,6 +15,7 @@ use crate::backend::{Acquire, Acquired, Backend, Grant};
 use crate::rt::backoff::Backoff;
 use crate::rt::clock::{Moment, trusted};
 use crate::rt::promise::Promise;
+use crate::rt::times::GRACE;
 use crate::{Error, ErrorKind, Mode, Result};
 
 /// How many tokens after a mutex's own are stored with it, for its turns. A grant takes more microseconds
@@ -180,8 +181,8 @@ impl Quorum {
 
     /// The deadline of a request to a single member, which leaves time to go on without it.
     pub(super) fn briefly(&self, deadline: Instant) -> Instant {
-        let now = Instant::now();
-        now + (self.members.timeout / 4).min((deadline - now) / 2)
+        let (now, time) = (Instant::now(), (self.members.timeout / 4).max(GRACE * 2));
+        now + time.min((deadline - now) / 2)
     }
 
     /// Invariant 3: the token is the greatest of a majority's, and a majority of voters stores it before

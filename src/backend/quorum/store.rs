@@ -14,6 +14,7 @@ use crate::Result;
 use crate::backend::Release;
 use crate::backend::redis::RedisStore;
 use crate::rt::Runtime;
+use crate::rt::backoff::Backoff;
 use crate::rt::executor::{Executor, Lane};
 use crate::rt::times::{GRACE, THREAD_LINGER, TOPOLOGY_REFRESH};
 use crate::wire::Claim;
@@ -21,6 +22,8 @@ use crate::wire::stamp::ClaimId;
 
 /// How long a name counts as contended after a caller last had to wait for it.
 const CONTENDED_FOR: Duration = Duration::from_secs(1);
+
+const BETWEEN_LOOKS: Duration = Duration::from_millis(50);
 
 pub(crate) struct Quorum {
     pub(super) members: Arc<Members>,
@@ -32,6 +35,8 @@ pub(crate) struct Quorum {
     pub(super) held: Mutex<HashMap<ClaimId, Arc<Presence>>>,
     /// By the digest of a contended name: the first member that its callers may queue at, and since when.
     queues: Mutex<HashMap<u64, (usize, Instant)>>,
+    /// Spaces the waiters' looks at the other members, so that a crowd costs no more than a few waiters.
+    pub(super) looks: Mutex<Backoff>,
 }
 
 impl Quorum {
@@ -50,6 +55,7 @@ impl Quorum {
             renewers: (members.all.iter()).try_fold(renewers, |it, _| it.with_standing_thread())?,
             held: Mutex::default(),
             queues: Mutex::default(),
+            looks: Mutex::new(Backoff::new(BETWEEN_LOOKS, BETWEEN_LOOKS)),
             members,
         });
         let weak = Arc::downgrade(&this);

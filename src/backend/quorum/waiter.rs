@@ -92,7 +92,9 @@ impl Waiter {
 
     /// Whether two looks in a row have found that only a key which was left behind is in the way.
     fn is_stuck(&self, place: &mut Place, request: &Acquire<'_>) -> bool {
-        if Instant::now() < place.look_at || !request.will_wait() {
+        let now = Instant::now();
+        let has_turn = || place.seemed_stuck || self.quorum.looks.lock().admit(now).is_ok();
+        if now < place.look_at || !request.will_wait() || !has_turn() {
             return false;
         }
         let deadline = self.quorum.briefly(request.deadline);
