@@ -25,6 +25,8 @@ pub struct Journal {
     /// The names of the steady holds that have not ended.
     steady: HashMap<HoldId, String>,
     spared: HashSet<u32>,
+    /// When a spared worker last entered each steady name.
+    pub taken_over: HashMap<String, Time>,
     /// The workers that have had an answer from a run-once job.
     pub answered: HashSet<u32>,
     /// When a worker was last killed or a server lost data. Either can leave a key for a lease.
@@ -42,6 +44,9 @@ impl Journal {
                         .insert((hold.id.0, hold.name.clone()), hold.entered);
                 } else if steady::NAMES.contains(&hold.name.as_str()) {
                     self.steady.insert(hold.id, hold.name.clone());
+                    if self.spared.contains(&hold.id.0) {
+                        self.taken_over.insert(hold.name.clone(), hold.entered);
+                    }
                 }
             }
             Event::Left { id, .. } => drop((self.holding.remove(id), self.steady.remove(id))),

@@ -175,7 +175,7 @@ impl Striker<'_> {
         self.stage.deployment.rejoin(old);
     }
 
-    /// Leaves the workers that are not spared alone with the old primary, for longer than a steady lease.
+    /// Leaves the workers that are not spared alone with the old primary, until the others have every steady name.
     fn partition(&self, key: &str, old: &Server) {
         let (stage, from) = (self.stage, now());
         // The primary of a real partition goes on listing its replica for a minute.
@@ -211,7 +211,13 @@ impl Striker<'_> {
         );
         let ended = from..=now();
         let back = self.await_promotion(key, old);
-        thread::sleep((from + steady::LEASE + ms(4500)).saturating_sub(now()));
+        let has_taken_over = || {
+            let entries = &self.journal.lock().taken_over;
+            (steady::NAMES.iter()).all(|name| entries.get(*name) > Some(back.start()))
+        };
+        while !has_taken_over() && now() < *back.end() + steady::LEASE * 2 {
+            thread::sleep(ms(20));
+        }
         old.kill();
         (rules.into_iter()).for_each(|(node, rule)| node.proxy().remove(rule));
         self.heal(from);

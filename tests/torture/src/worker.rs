@@ -45,7 +45,7 @@ pub struct Brief {
     pub crowd: u32,
     #[serde(default)]
     pub tangles: bool,
-    /// It only takes the steady names, and runs a job now and then.
+    /// It only takes the steady names, and asks for the same few jobs.
     #[serde(default)]
     pub is_quiet: bool,
     #[serde(default)]
@@ -93,7 +93,8 @@ pub fn main(brief: &Brief) {
                     match brief.flaw {
                         Some(flaw) => broken::operate(&mut actor, &brief.url, flaw),
                         None if brief.is_quiet => {
-                            workload::expect(workload::once(&mut actor, client));
+                            let number = actor.rng.u128(..3);
+                            workload::expect(workload::run_job(&mut actor, client, number));
                             thread::sleep(ms(30));
                         }
                         None if index == threads => tangle::operate(&mut actor, client),

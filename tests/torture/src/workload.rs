@@ -227,10 +227,14 @@ fn by_request_id(actor: &mut Actor, client: &Client, name: &str) -> Result<()> {
 }
 
 /// Names follow the clock, so that duplicates come both at once and after a fault.
-pub fn once(actor: &mut Actor, client: &Client) -> Result<()> {
-    let (asked, late) = (now(), actor.rng.u8(..3) == 0);
+fn once(actor: &mut Actor, client: &Client) -> Result<()> {
+    let late = actor.rng.u8(..3) == 0;
     let age = if late { actor.rng.u128(..200) } else { 0 };
-    let name = format!("job-{}", (asked.as_millis() / 20).saturating_sub(age));
+    run_job(actor, client, (now().as_millis() / 20).saturating_sub(age))
+}
+
+pub fn run_job(actor: &mut Actor, client: &Client, number: u128) -> Result<()> {
+    let (name, asked) = (format!("job-{number}"), now());
     let once = client.once(&name, Duration::from_secs(600)).lease(LEASE);
     let outcome = once.run(|guard| {
         work(actor, &name, Mode::Once, asked, guard);

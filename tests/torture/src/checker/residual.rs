@@ -9,7 +9,7 @@ use std::time::Duration;
 use clap::ValueEnum;
 
 use crate::builds::Build;
-use crate::history::{Event, Hold, Loss, LossKind, Time, ms};
+use crate::history::{Event, Hold, HoldId, Loss, LossKind, Time, ms};
 use crate::steady;
 use crate::workload::{self, REQUEST_TIMEOUT};
 
@@ -51,6 +51,8 @@ pub struct Circumstances {
     losses: Vec<Loss>,
     without_replica: Vec<RangeInclusive<Time>>,
     workers: HashMap<u32, Worker>,
+    /// Until when each hold was last promised, whether or not it stayed so long.
+    promises: HashMap<HoldId, Time>,
 }
 
 impl Circumstances {
@@ -85,6 +87,9 @@ impl Circumstances {
                 }
                 Event::CutOff(span) => cut_offs.push(span.clone()),
                 Event::NoReplica(span) => this.without_replica.push(span.clone()),
+                Event::Entered(Hold { id, until, .. }) | Event::Renewed { id, until } => {
+                    this.promises.insert(*id, *until);
+                }
                 Event::Loss(loss) => this.losses.push(loss.clone()),
                 _ => {}
             }
@@ -121,14 +126,11 @@ impl Circumstances {
     }
 
     /// Whether nothing hindered the worker from when the new primary first answered until it had had time to speak.
-    fn could_speak(&self, worker: u32, loss: &Loss) -> bool {
+    fn was_present(&self, worker: u32, loss: &Loss) -> bool {
         let (from, to) = (*loss.back.start(), *loss.back.end() + ENOUGH);
         let is_apart = |gap: &RangeInclusive<Time>| *gap.end() < from || *gap.start() > to;
-        let is_overtaken = |next: &Loss| (*loss.back.end()..to).contains(next.ended.start());
         let worker = &self.workers[&worker];
-        !worker.is_released
-            && worker.hindered.iter().all(is_apart)
-            && !self.losses.iter().any(is_overtaken)
+        !worker.is_released && worker.hindered.iter().all(is_apart)
     }
 
     /// The losses that can have taken what was asked for at `asked`, by `time`.
@@ -151,7 +153,9 @@ impl Circumstances {
             false => workload::LEASE,
         };
         // Its last grant or renewal that counted was asked for about then.
-        let last_write = holder.until.saturating_sub(lease - lease / 50);
+        let last_write = self.promises[&holder.id]
+            .saturating_sub(lease - lease / 50)
+            .max(holder.asked);
         self.losses_between(holder.asked, entered).find_map(|loss| {
             if self.is_released(worker) || self.is_released(rival.owner.0) {
                 // After a crash, a current rival outwaits a released holder like any other.
@@ -173,7 +177,7 @@ impl Circumstances {
             }
             // The rival needs nobody to tell it what it knows itself.
             let mut speakers = (self.workers.keys().copied())
-                .filter(|&it| it == rival.owner.0 || self.could_speak(it, loss));
+                .filter(|&it| it == rival.owner.0 || self.was_present(it, loss));
             if loss.kind == LossKind::Restart {
                 let knew = |it| self.workers[&it].started + ENOUGH <= *loss.ended.start();
                 return (!speakers.any(knew)).then_some(Residual::NobodySpoke);
@@ -191,7 +195,7 @@ impl Circumstances {
         let recent = hold.asked.max(at.saturating_sub(steady::LEASE));
         (self.losses_between(recent, at)).find_map(|loss| match loss.kind {
             LossKind::Eviction => None,
-            _ if !self.could_speak(hold.owner.0, loss) => Some(Residual::LateReclaim),
+            _ if !self.was_present(hold.owner.0, loss) => Some(Residual::LateReclaim),
             // Its grant of any name in the slot comes at once, and refuses the reclaim.
             _ => has_released.then_some(Residual::ReleasedWorker),
         })
@@ -199,7 +203,7 @@ impl Circumstances {
 
     /// Whether a hold that ran out at `until` could have been renewed in the second half of its lease.
     pub fn could_renew(&self, hold: &Hold, until: Time) -> bool {
-        let span = until.saturating_sub(steady::LEASE / 2)..=until;
+        let span = hold.entered.max(until.saturating_sub(steady::LEASE / 2))..=until;
         let is_apart =
             |it: &RangeInclusive<Time>| it.end() < span.start() || it.start() > span.end();
         self.without_replica.iter().all(is_apart) && self.could_act(hold.owner.0, span, ENOUGH * 2)
