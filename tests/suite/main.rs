@@ -35,6 +35,7 @@ mod ownership;
 mod peers;
 mod processes;
 mod properties;
+mod quorum;
 mod readiness;
 mod renewal;
 mod reporting;

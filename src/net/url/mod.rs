@@ -15,6 +15,9 @@ use crate::{Error, ErrorKind, Result};
 
 pub(super) use parameters::TlsOptions;
 
+/// A majority of fewer servers is all of them. Each has threads and connections of its own.
+const MEMBERS: std::ops::RangeInclusive<usize> = 3..=15;
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Topology {
     /// One server, or a cluster; the server says which.
@@ -23,9 +26,10 @@ pub(crate) enum Topology {
         master: String,
     },
     Sharded,
+    Quorum,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Endpoint {
     pub(super) topology: Topology,
     /// Sorted, so that their order in the URL makes no difference.
@@ -112,6 +116,15 @@ impl Endpoint {
                 return Err(malformed("a sentinel URL needs ?master=NAME"));
             }
             (Scheme::Sharded, _) => Topology::Sharded,
+            (Scheme::Quorum, _) if !MEMBERS.contains(&nodes.len()) => {
+                return Err(Error::invalid(format!(
+                    "a quorum needs from {} to {} different servers, and the URL names {}",
+                    MEMBERS.start(),
+                    MEMBERS.end(),
+                    nodes.len()
+                )));
+            }
+            (Scheme::Quorum, _) => Topology::Quorum,
             _ => Topology::Direct,
         };
         let (data_login, sentinel_login) = match (scheme, &topology) {
@@ -134,6 +147,15 @@ impl Endpoint {
                 given.sentinel_password,
             )?,
         })
+    }
+
+    /// An endpoint for each member, if it is a quorum.
+    pub(crate) fn members(&self) -> Option<impl Iterator<Item = Self>> {
+        let member = |node: &Address| Self {
+            nodes: vec![node.clone()],
+            ..self.clone()
+        };
+        (self.topology == Topology::Quorum).then(|| self.nodes.iter().map(member))
     }
 
     /// Equal for two clients exactly when they were configured with the same store.

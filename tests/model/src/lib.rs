@@ -10,6 +10,7 @@ mod local;
 mod machine;
 #[path = "../../../src/acquire/queue.rs"]
 mod queue;
+mod quorum;
 mod server;
 mod waiting;
 
