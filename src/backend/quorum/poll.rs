@@ -26,7 +26,7 @@ pub(super) fn ensure_time(member: &Member, deadline: Instant) -> Result<()> {
         .ok_or_else(|| silence(member).in_doubt(false))
 }
 
-fn silence(member: &Member) -> Error {
+pub(super) fn silence(member: &Member) -> Error {
     Error::unavailable(format!("{} did not answer in time", member.address))
 }
 

@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 
 use super::catch_up::CatchUp;
 use super::member::{Member, Members};
-use super::poll::{Poll, shortfall};
+use super::poll::{Poll, shortfall, silence};
 use crate::backend::redis::{Change, Roll, RollCall, Standing};
 use crate::rt::clock::{Moment, trusted};
 use crate::rt::executor::Lane;
@@ -40,6 +40,10 @@ pub(super) struct Roster {
 
 fn is_enrolled(roll: &Roll) -> bool {
     matches!(roll.standing, Standing::Learning(_) | Standing::Voting)
+}
+
+fn unrecorded() -> Error {
+    Error::unavailable("they have not recorded their list in time")
 }
 
 impl Roster {
@@ -120,7 +124,7 @@ impl Roster {
     pub(super) fn cover(&self, end: Moment, deadline: Instant) -> Result<()> {
         let check = || match *self.recorded.lock() {
             Some((until, _)) if until >= end => self.ensure_sound(),
-            _ => Err(Error::unavailable("")),
+            _ => Err(unrecorded()),
         };
         self.unless(check, deadline, || self.record(end.left(), deadline))
     }
@@ -136,8 +140,24 @@ impl Roster {
             return Ok(());
         }
         let halfway = Instant::now() + (deadline - Instant::now()) / 2;
-        let _asking = self.asking.try_lock_until(halfway);
-        (check().or_else(|_| ask())).map_err(|error| error.in_doubt(false))
+        if let Some(_asking) = self.asking.try_lock_until(halfway) {
+            return (check().or_else(|_| ask())).map_err(|error| error.in_doubt(false));
+        }
+        // A crowd that asked too would keep slow members too busy to answer any of it in time.
+        drop(self.asking.try_lock_until(deadline));
+        check().map_err(|_| {
+            let late = |it: &Arc<Member>| {
+                let is_late = !self.members.is_prompt(it);
+                (it.ensure_vote().err()).or_else(|| is_late.then(|| silence(it)))
+            };
+            let errors = match Vec::from_iter(self.members.all.iter().filter_map(late)) {
+                errors if errors.is_empty() => vec![unrecorded()],
+                errors => errors,
+            };
+            (self.ensure_sound().err())
+                .unwrap_or_else(|| shortfall(&self.members, errors))
+                .in_doubt(false)
+        })
     }
 
     fn record(&self, lease: Duration, deadline: Instant) -> Result<()> {
