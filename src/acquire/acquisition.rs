@@ -319,6 +319,7 @@ impl Acquisition {
         })? {
             Answer::Busy(pause) => Reply::Busy(pause),
             Answer::Gone => Reply::Gone,
+            Answer::Again => Reply::Again,
             Answer::Granted(grant) => {
                 let (sent, is_provisional) =
                     (grant.sent.unwrap_or(asked), grant.provisional.is_some());

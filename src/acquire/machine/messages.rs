@@ -35,8 +35,8 @@ pub(crate) enum Request<E> {
     Withdraw,
     /// Give the claim a new id: `Claimed` or `Failed`.
     NewClaim,
-    /// Ask the store: `Granted`, `Busy`, `Gone` or `Failed`. If it `waits`, the claim joins the store's
-    /// line. If it `yields`, the caller has time left, and so lets other libraries' clients go first.
+    /// Ask the store: `Granted`, `Busy`, `Gone`, `Again` or `Failed`. If it `waits`, the claim joins the
+    /// store's line. If it `yields`, the caller has time left, and so lets other libraries' clients go first.
     Ask { waits: bool, yields: bool },
     /// See whether the releases that the claim was behind are answered: `Done` or `Unanswered`.
     CheckReleases,
@@ -80,6 +80,8 @@ pub(crate) enum Reply<E> {
     Busy(Duration),
     /// The store will never grant this claim.
     Gone,
+    /// The same, but nothing is left to give up, and a new claim need not pause first.
+    Again,
     /// Each time is what is left of that request's lease, counted from when it was sent (invariant 2).
     Renewed {
         is_held: bool,

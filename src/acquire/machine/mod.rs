@@ -277,6 +277,7 @@ impl<E: Failure> Machine<E> {
                     .extend((attempt.kind == Kind::WillWait).then_some(Notice::FoundBusy));
                 self.sleep_until(State::Waiting(attempt), Some(now.time + pause))
             }
+            Reply::Again if !self.limits.is_over(now) => self.start(now),
             _ => self.leave(now, attempt.kind),
         }
     }

@@ -119,9 +119,9 @@ fn suspect(error: &leasehold::Error, is_timed: bool, is_cancelled: bool) {
 
 /// Waits for a name that this thread holds by request id, so that it waits at the server until it is
 /// cancelled or a fault takes the hold away.
-pub fn stand_idle(client: &Client, (worker, index): Owner, cancel: &Cancel) {
+pub fn stand_idle(client: &Client, (worker, index): Owner, lease: Duration, cancel: &Cancel) {
     let name = format!("{IDLE}{worker}-{index}");
-    let lock = client.mutex(name).lease(LEASE * 30).cancel_on(cancel);
+    let lock = client.mutex(name).lease(lease).cancel_on(cancel);
     while !cancel.is_cancelled() {
         let outcome = lock
             .acquire_as("idle")
@@ -227,10 +227,14 @@ fn by_request_id(actor: &mut Actor, client: &Client, name: &str) -> Result<()> {
 }
 
 /// Names follow the clock, so that duplicates come both at once and after a fault.
-pub fn once(actor: &mut Actor, client: &Client) -> Result<()> {
-    let (asked, late) = (now(), actor.rng.u8(..3) == 0);
+fn once(actor: &mut Actor, client: &Client) -> Result<()> {
+    let late = actor.rng.u8(..3) == 0;
     let age = if late { actor.rng.u128(..200) } else { 0 };
-    let name = format!("job-{}", (asked.as_millis() / 20).saturating_sub(age));
+    run_job(actor, client, (now().as_millis() / 20).saturating_sub(age))
+}
+
+pub fn run_job(actor: &mut Actor, client: &Client, number: u128) -> Result<()> {
+    let (name, asked) = (format!("job-{number}"), now());
     let once = client.once(&name, Duration::from_secs(600)).lease(LEASE);
     let outcome = once.run(|guard| {
         work(actor, &name, Mode::Once, asked, guard);
@@ -297,7 +301,7 @@ fn read_write(actor: &mut Actor, client: &Client) -> Result<()> {
 }
 
 fn permits(actor: &mut Actor, client: &Client) -> Result<()> {
-    let (count, total) = (actor.rng.u32(1..=PERMITS), PERMITS);
+    let (count, total) = (actor.rng.u32(1..=actor.permits), actor.permits);
     let (lock, asked) = (
         client.semaphore(HOT[3], total).lease(LEASE).many(count),
         now(),
