@@ -15,6 +15,8 @@ use crate::{Error, Result};
 pub(crate) enum Sender {
     /// It is not sent once its future is dropped.
     Caller,
+    /// The same, but it asks every server, and so must not use the threads of any one.
+    Probe,
     /// Others wait for the lock meanwhile, so it is urgent. It is sent even if its future is dropped, and
     /// the process does not exit before that.
     Holder,
@@ -35,7 +37,10 @@ where
     let interest = Interest(Promise::new());
     let queued = target.engine.usable().and_then(|core| {
         core.runtime.task_wakers.start()?;
-        let lane = core.store.lane(target.name.key());
+        let lane = match sender {
+            Sender::Probe => u64::MAX,
+            Sender::Caller | Sender::Holder => core.store.lane(target.name.key()),
+        };
         task::spawn(&core.runtime, lane, |waker| {
             let is_holder = sender == Sender::Holder;
             is_holder.then(|| waker.wake());

@@ -51,6 +51,14 @@ impl Target {
         (self.terms.lease, self.terms.renewed, self.has_own_lease) = (lease, renewed, true);
     }
 
+    /// How long a holder's write goes on in an outage: for as long as its lock can last through one.
+    pub(crate) fn holders_patience(&self) -> Duration {
+        self.engine
+            .core
+            .outage_timeout()
+            .max(self.resolved().terms.lease)
+    }
+
     /// A copy for an acquisition that begins now.
     pub(super) fn resolved(&self) -> Self {
         let mut target = self.clone();

@@ -86,7 +86,7 @@ impl Client {
         let client = self.clone();
         async move {
             let target = client.target(client.name("leasehold:ready"));
-            let call = (Sender::Caller, target.wait(Patience::None));
+            let call = (Sender::Probe, target.wait(Patience::None));
             let deadline = target.engine.core.request_deadline();
             let probe = for_task(&target, call, || false, move |_| client.probe(deadline));
             probe.await.map_err(NotReady::of)

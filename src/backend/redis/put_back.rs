@@ -28,13 +28,13 @@ const PIPELINE: usize = 250;
 const RECLAIMING_FOR: Duration = Duration::from_secs(120);
 
 fn call(name: &Name, part: &str, value: &[u8], until: Option<Moment>) -> Request<'static> {
-    let mut request = Request::script(&scripts::PUT_BACK, 2);
+    let mut helpers = HelperKeys::of(name);
+    let record = (part == "begun").then(|| helpers.named("record").to_owned());
+    let mut request = Request::script(&scripts::PUT_BACK, 2 + record.iter().len());
     let ttl = until.map_or(0, |until| millis(until.left()).max(1));
-    (request
-        .command
-        .arg(name.key())
-        .arg(HelperKeys::of(name).named(part)))
-    .arg((value, ttl, part));
+    (request.command.arg(name.key()).arg(helpers.named(part)))
+        .arg(record)
+        .arg((value, ttl, part));
     request
 }
 

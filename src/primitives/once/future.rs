@@ -104,9 +104,10 @@ impl Once {
         };
 
         run.owe(Some(unfinished));
-        let marked = run.write(self.opening_mark(unfinished)).await;
+        // A write that has failed may still be queued. The drop of `run` then ends the hold after it.
+        (run.write(self.opening_mark(unfinished)).await).map_err(named)?;
         let view = Arc::clone(&run.hold().view);
-        if let Err(error) = marked.and_then(|_| view.ensure_held()) {
+        if let Err(error) = view.ensure_held() {
             run.end().await;
             return Err(named(error).into());
         }
@@ -116,7 +117,10 @@ impl Once {
                 let (record, kept) = self.record(result);
                 let written = run.write(record);
                 run.owe(None);
-                Ok(self.outcome(written.await, kept))
+                match written.await {
+                    failed @ Err(_) => return Ok(self.outcome(failed, kept).map_err(named)?),
+                    written => Ok(self.outcome(written, kept)),
+                }
             }
             Err(error) => Err(error),
         };

@@ -16,7 +16,7 @@ const LONGEST_WORK: Duration = Duration::from_secs(24 * 3600);
 pub(super) struct Write {
     pub(super) bytes: Vec<u8>,
     ttl: Duration,
-    /// It outlasts an outage for as long as the lock does.
+    /// It is tried again in an outage, while the lock lasts.
     pub(super) may_repeat: bool,
 }
 
@@ -151,7 +151,11 @@ impl Once {
     /// A write is part of the work, so no deadline, cancellation or shutdown stops it.
     pub(super) fn wait_for(&self, write: &Write) -> Wait {
         let (never, timeout) = (Cancel::new(), self.timeout_for(write.bytes.len()));
-        let timeouts = (timeout, self.target.engine.core.outage_timeout());
+        // Giving up on a mark runs nothing twice, and giving up on a result would.
+        let timeouts = match Mark::decode(&write.bytes) {
+            Some(_) => (timeout, self.target.engine.core.outage_timeout()),
+            None => (timeout, self.target.holders_patience()),
+        };
         Wait::new(Patience::Forever, timeouts, None, never)
     }
 

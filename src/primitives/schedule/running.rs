@@ -280,10 +280,7 @@ impl Schedule {
     /// does, and neither a cancellation nor a shutdown stops it.
     pub(super) fn write(&self, guard: &Guard, change: [&str; 2], ttl: Duration) -> Result<bool> {
         let (settings, ledger) = (&self.target.engine.core.settings, self.ledger()?);
-        let timeouts = (
-            settings.request_timeout,
-            self.target.engine.core.outage_timeout(),
-        );
+        let timeouts = (settings.request_timeout, self.target.holders_patience());
         let wait = Wait::new(Patience::Forever, timeouts, None, Cancel::new());
         guard.view().stop_turns();
         let write = || ledger.write_run(&self.claim(guard), change, ttl, wait.request_deadline());

@@ -1,12 +1,16 @@
 -- Puts back a record that the server may have lost, unless it has a later one.
 --
--- KEYS  lock; a run-once record or mark, or a schedule's run record or pause
+-- KEYS  lock; a run-once record or mark, or a schedule's run record or pause; for a mark, its record
 -- ARGV  the record, ms to keep it or 0 for no end, the key's part
 -- Reply 1
 
 -- A run is ordered by its period and step, and a pause or its end by when it was set.
 local ORDER = {run = '^1 (%d+) (%d+) ', pause = ' at=(%d+)()'}
 
+-- The job has finished since its mark was seen.
+if KEYS[3] and redis.call('EXISTS', KEYS[3]) == 1 then
+  return 1
+end
 local stored, order = redis.call('GETRANGE', KEYS[2], 0, 4095), ORDER[ARGV[3]]
 if stored ~= '' then
   local last, last_step = string.match(order and stored or '', order or '.')

@@ -164,3 +164,40 @@ fn a_result_is_replayed_only_once_the_replicas_have_it() -> Result<()> {
     eventually("a replay", || job.peek().is_ok_and(|it| it.is_some()));
     Ok(())
 }
+
+#[test]
+fn a_result_is_stored_after_an_outage_that_is_longer_than_the_outage_timeout() -> Result<()> {
+    let server = Server::start();
+    let job = proxied(&server, |it| it.outage_timeout(Duration::ZERO)).once("a", WINDOW);
+    let refusal = fixture::Rule::refuse("EVALSHA", "LOADING wait")
+        .when(|words| words.last().is_some_and(|it| it.ends_with("paid")));
+    server.proxy().add(refusal.times(3));
+    job.run(|_| Result::Ok("paid"))?;
+    assert_eq!(job.peek()?.unwrap(), b"paid");
+    Ok(())
+}
+
+#[test]
+fn the_mark_of_a_job_that_has_since_finished_is_not_put_back() -> Result<()> {
+    let server = Server::start();
+    let witness = direct(&server);
+    run(&witness, "earlier", "paid")?;
+    direct(&server).once("a", WINDOW).run(|_| {
+        assert!(witness.once("a", WINDOW).peek()?.is_none());
+        Result::Ok("paid")
+    })?;
+    server.query::<()>(&[
+        "DEL",
+        server
+            .keys()
+            .iter()
+            .find(|it| it.ends_with(":earlier"))
+            .unwrap(),
+    ]);
+    server.query::<()>(&["SAVE"]);
+    server.restart_from_snapshot();
+    // The most recent are put back first.
+    await_record(&server, ":earlier");
+    assert!(!server.keys().iter().any(|key| key.contains(":begun:")));
+    Ok(())
+}
