@@ -18,6 +18,9 @@ use crate::rt::executor::Lane;
 use crate::wire::Claim;
 use crate::{Error, Mode, Result};
 
+/// How long a batch of renewals waits for the other members, if the first majority to answer disagrees.
+const TIE_BREAK: Duration = Duration::from_millis(250);
+
 /// How long a release is tried for, if another client took the lock and its lease is not known.
 const UNKNOWN_LEASE: Duration = Duration::from_secs(30);
 
@@ -71,7 +74,18 @@ impl Quorum {
             }
         }
         let mut all = 0..items.len();
-        poll.wait_for(|it| (all.clone()).all(|index| verdict(it, index).is_some()));
+        let is_decided = |it: &Answers<'_>| (all.clone()).all(|index| verdict(it, index).is_some());
+        poll.wait_for(|it| is_decided(it) || it.answers().count() >= majority);
+        // A member that hangs must not hold up other locks' renewals for one that it would decide (invariant 7).
+        poll.wait_until(
+            Instant::now()
+                + if via == Via::Reserved {
+                    TIE_BREAK
+                } else {
+                    deadline - Instant::now()
+                },
+            is_decided,
+        );
         // A key that had to be written may have been removed, which only the other members can show.
         poll.linger(|it| (all.clone()).all(|index| count(it, index, Kept::Held) >= majority));
         let conclude = |index: usize| {

@@ -28,10 +28,11 @@ const PARTS: [&str; 3] = ["run", "plan", "pause"];
 /// How long the end of a record with no expiry is remembered, for a member that missed it.
 const ENDED_FOR: Duration = Duration::from_secs(30 * 24 * 3600);
 
-/// One token's writes all come from one process, so this orders them.
+/// One token's writes all come from one process, so this orders them. The count after each is left free,
+/// for a run that has lost its lock to say how it ended without outranking the next holder's write.
 fn next_version(token: u64) -> Version {
     static WRITES: AtomicU64 = AtomicU64::new(1);
-    (token, WRITES.fetch_add(1, Relaxed))
+    (token, WRITES.fetch_add(2, Relaxed))
 }
 
 /// What replaces `old`. Its version outlasts the old one, which a member that misses it would bring back.
@@ -233,10 +234,7 @@ impl Ledger for Quorum {
             None if stored == new && stored.contains(claim.id()) => return Ok(true),
             None if is_later && stored.contains(claim.id()) => {
                 let (token, count) = record.version;
-                (
-                    (token, count.max(next_version(token).1) + 1),
-                    format!("{new} lost=1"),
-                )
+                ((token, count + 1), format!("{new} lost=1"))
             }
             _ => return Ok(false),
         };

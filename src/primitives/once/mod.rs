@@ -142,7 +142,7 @@ impl Once {
     /// definite refusal, such as a declined card, as a result.
     ///
     /// ```
-    /// use leasehold::{Error, ErrorKind, OnceFailure};
+    /// use leasehold::{Client, Error, ErrorKind, OnceFailure};
     ///
     /// let charge = Client::in_memory().once("charge:7f3a", std::time::Duration::from_secs(60));
     /// let charge = charge.at_most_once();

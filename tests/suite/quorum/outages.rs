@@ -220,3 +220,19 @@ fn a_lock_and_its_release_send_each_member_three_requests() -> Result<()> {
     );
     Ok(())
 }
+
+#[test]
+fn a_lock_that_only_a_frozen_member_could_decide_holds_up_no_other_renewal() -> Result<()> {
+    let quorum = Quorum::of(3);
+    let client = quorum.client();
+    let _undecided = client.mutex("a").lease(secs(15)).lock()?;
+    let guard = client.mutex("b").lease(secs(4)).lock()?;
+    eventually("every member to have both", || {
+        quorum.copies_of("a") + quorum.copies_of("b") == 6
+    });
+    quorum.members()[2].freeze();
+    quorum.members()[1].query::<()>(&["SET", "a", "another library's"]);
+    outlasts(&guard.watch(), secs(10));
+    quorum.members()[2].thaw();
+    Ok(())
+}

@@ -196,7 +196,7 @@ fn exclusion_needs_the_settle_the_wait_and_the_marker() {
 #[test]
 fn a_holder_must_reclaim_and_displace_a_stale_hold() {
     breaks(without(Guard::Reclaim), KEEPS);
-    breaks(sabotaged(Some(("if not since or", "if true or"))), KEEPS);
+    breaks(sabotaged(Some((" not since or", " true or"))), KEEPS);
 }
 
 #[test]
