@@ -457,7 +457,23 @@ fn a_hundred_thousand_locks_are_all_reclaimed() -> Result<()> {
     });
     let leases = leases.into_iter().collect::<Result<Vec<_>>>()?;
     server.restart();
-    await_reclaims(&client, 100_000);
+    // A busy machine may take long over them all, but must not stop.
+    let names = Vec::from_iter((0..100_000).map(|number| format!("a{number}")));
+    for count in (5000..=100_000).step_by(5000) {
+        eventually("more locks to be reclaimed", || {
+            server.query::<usize>(&["DBSIZE"]) >= count
+        });
+    }
+    for chunk in names.chunks(5000) {
+        let exists = Vec::from_iter(
+            ["EXISTS"]
+                .into_iter()
+                .chain(chunk.iter().map(String::as_str)),
+        );
+        eventually("the last to be reclaimed", || {
+            server.query::<usize>(&exists) == chunk.len()
+        });
+    }
     assert!(leases.iter().flatten().all(Lease::is_held));
     server.kill();
     client.shutdown(Duration::ZERO);
