@@ -200,7 +200,7 @@ impl ClientBuilder {
     ///
     /// After a drop, another process may still find the lock busy, usually for half a round trip. If
     /// the release fails it is logged and retried. When the process exits, it first waits for such
-    /// releases, for at most a [`request_timeout`](Self::request_timeout).
+    /// releases, for at most a [`request_timeout`](Self::request_timeout) or 5 s.
     ///
     /// This client's own next acquire is never refused because of a hold that it has dropped.
     /// [`Guard::unlock`](crate::Guard::unlock) and [`Guard::run`](crate::Guard::run) still wait, as

@@ -17,6 +17,9 @@ struct Client {
 
 static CLIENTS: Mutex<Vec<Client>> = Mutex::new(Vec::new());
 
+/// A server that is down must not hold an exit up for long, whatever the `request_timeout`.
+const LONGEST_WAIT: Duration = Duration::from_secs(5);
+
 /// Makes the exit wait until `releases` is idle, for at most `request_timeout`.
 pub(super) fn wait_for(releases: &Arc<Activity>, request_timeout: Duration) {
     static HOOK: Once = Once::new();
@@ -44,7 +47,7 @@ extern "C" fn finish_releases() {
     {
         if let Some(releases) = (client.releases.upgrade()).filter(|_| client.pid == process::id())
         {
-            releases.wait_until_idle(Some(began + client.request_timeout));
+            releases.wait_until_idle(Some(began + client.request_timeout.min(LONGEST_WAIT)));
         }
     }
 }

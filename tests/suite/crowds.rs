@@ -448,6 +448,7 @@ fn a_slow_poller_gets_in_and_does_not_hold_the_others_up() -> Result<()> {
 }
 
 #[test]
+#[ignore = "slow: run scripts/test --all"]
 fn a_full_server_is_backed_off_from_and_its_waiters_still_get_in() -> Result<()> {
     let server = Server::start();
     let (ours, theirs) = (client(&server, true, |it| it.pool_size(1)), direct(&server));

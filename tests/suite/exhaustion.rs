@@ -149,6 +149,7 @@ fn a_long_error_reply_is_cut_short() {
 }
 
 #[test]
+#[ignore = "slow: run scripts/test --all"]
 fn a_huge_name_or_multi_lock_is_refused_before_it_is_copied() {
     alone(|| {
         let (client, huge) = (Client::in_memory(), "n".repeat(400 << 20));

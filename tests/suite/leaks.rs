@@ -62,6 +62,7 @@ fn one_renewal_thread_serves_all_locks_and_ends_with_the_last_guard() {
 }
 
 #[test]
+#[ignore = "slow: run scripts/test --all"]
 fn an_idle_sentinel_client_starts_no_threads() {
     // Threads are numbered in order, so this also counts those that have ended.
     let number_of_next_thread = || {

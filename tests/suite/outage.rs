@@ -162,6 +162,7 @@ fn a_simulated_outage_outlasts_a_lease_and_then_ends() -> Result<()> {
 }
 
 #[test]
+#[ignore = "slow: run scripts/test --all"]
 fn many_lost_holds_wait_out_one_timeout_at_a_drop_or_a_threads_end() -> Result<()> {
     for forget in [false, true] {
         let server = Server::start();
@@ -192,6 +193,7 @@ fn a_lock_that_was_flushed_is_reported_at_unlock() -> Result<()> {
 }
 
 #[test]
+#[ignore = "slow: run scripts/test --all"]
 fn renewal_needs_no_new_connection() -> Result<()> {
     let server = Server::start();
     let client = proxied(&server, usual);

@@ -4,6 +4,7 @@ use crate::support::puppet::{holding, puppet};
 use crate::support::*;
 
 #[test]
+#[ignore = "slow: run scripts/test --all"]
 fn four_processes_of_eight_threads_lose_no_update() {
     let server = Server::start();
     let workers = [(); 4].map(|()| puppet(&server.url()));

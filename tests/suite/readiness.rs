@@ -25,6 +25,7 @@ fn lazy(url: impl AsRef<str>) -> Client {
 }
 
 #[test]
+#[ignore = "slow: run scripts/test --all"]
 fn it_follows_a_server_through_each_kind_of_trouble() {
     let (server, primary) = (Server::start(), Server::start());
     server.kill();
@@ -95,6 +96,7 @@ fn any_other_refusal_has_the_servers_words() {
 }
 
 #[test]
+#[ignore = "slow: run scripts/test --all"]
 fn it_tries_each_primary_once_and_leaves_no_key() {
     let shards = Shards::start();
     let cluster = Cluster::launch(&Setup {

@@ -40,6 +40,7 @@ fn a_lock_taken_again_after_a_delete_is_renewed() -> Result<()> {
 }
 
 #[test]
+#[ignore = "slow: run scripts/test --all"]
 fn renewals_that_fail_for_less_than_the_time_left_lose_nothing() -> Result<()> {
     let server = Server::start();
     let client = proxied(&server, usual);
@@ -175,6 +176,7 @@ fn a_renewal_connection_that_was_closed_before_its_first_use_fails_no_renewal() 
 }
 
 #[test]
+#[ignore = "slow: run scripts/test --all"]
 fn a_script_that_the_server_lacks_costs_a_renewal_none_of_its_time() -> Result<()> {
     let server = Server::start();
     let client = proxied(&server, |builder| builder.request_timeout(secs(3)));

@@ -69,6 +69,7 @@ fn the_documented_acl_is_enough() -> Result<()> {
 }
 
 #[test]
+#[ignore = "slow: run scripts/test --all"]
 fn a_denied_command_is_done_without_or_named() -> Result<()> {
     for (denied, needed) in [
         ("blpop", false),

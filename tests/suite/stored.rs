@@ -142,6 +142,7 @@ fn every_key_has_an_expiry() -> Result<()> {
 }
 
 #[test]
+#[ignore = "slow: run scripts/test --all"]
 fn tokens_rise_through_a_flush_a_restart_and_a_clock_that_is_behind() -> Result<()> {
     let server = Server::start();
     let lock = direct(&server).mutex("a");

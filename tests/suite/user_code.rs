@@ -209,6 +209,7 @@ fn a_store_that_asks_for_the_lock_that_it_is_called_for_gets_an_error() -> Resul
 }
 
 #[test]
+#[ignore = "slow: run scripts/test --all"]
 fn a_credentials_callback_that_hangs_collects_few_threads_and_no_connections() -> Result<()> {
     let (server, calls) = (Server::start(), Arc::new(AtomicU32::new(0)));
     let ((unblock, blocked), counted) = (crossbeam_channel::bounded::<()>(0), calls.clone());

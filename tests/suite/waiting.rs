@@ -165,6 +165,7 @@ fn a_foreign_holder_with_no_expiry_is_shown_and_waited_for() -> Result<()> {
 }
 
 #[test]
+#[ignore = "slow: run scripts/test --all"]
 fn a_hundred_parked_waiters_send_few_commands() -> Result<()> {
     let server = Server::start();
     let guard = direct(&server).mutex("a").lock()?;

@@ -53,6 +53,7 @@ impl Entry {
 }
 
 #[test]
+#[ignore = "slow: run scripts/test --all"]
 fn five_fields_run_when_the_daemon_would() -> Result<()> {
     let (client, mut rng, mut compared) = (Client::in_memory(), fastrand::Rng::with_seed(1), 0);
     for case in 0..500 {

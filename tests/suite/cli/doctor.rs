@@ -45,6 +45,7 @@ fn it_says_what_to_change_and_leaves_no_lock() {
 }
 
 #[test]
+#[ignore = "slow: run scripts/test --all"]
 fn it_and_status_say_why_new_locks_are_held_back_and_run_does_not_skip_its_job() {
     let server = Server::start();
     server.query::<()>(&["SAVE"]);
@@ -72,6 +73,7 @@ fn it_names_missing_rights() {
 }
 
 #[test]
+#[ignore = "slow: run scripts/test --all"]
 fn it_looks_at_every_primary() {
     let cluster = Deployment::start(Topology::Cluster);
     let report = call(&cluster.url(), &["doctor"]).is(0, "").out;
@@ -86,6 +88,7 @@ fn it_looks_at_every_primary() {
 }
 
 #[test]
+#[ignore = "slow: run scripts/test --all"]
 fn it_shows_each_member_of_a_quorum_and_the_other_commands_work_there() {
     let quorum = Deployment::start(Topology::Quorum);
     let (url, members) = (quorum.url(), quorum.servers());
@@ -106,6 +109,7 @@ fn it_shows_each_member_of_a_quorum_and_the_other_commands_work_there() {
 }
 
 #[test]
+#[ignore = "slow: run scripts/test --all"]
 fn it_says_what_is_missing_and_what_it_cannot_know() {
     let envoy = Service::Envoy.start();
     let missing = [
@@ -126,6 +130,7 @@ fn it_says_what_is_missing_and_what_it_cannot_know() {
 }
 
 #[test]
+#[ignore = "slow: run scripts/test --all"]
 fn it_fails_a_server_that_answers_everything_and_keeps_nothing() {
     for (lost, failure) in [(":record:", "fail run-once"), (":mutex:", "fail mutex")] {
         let server = Server::start();
@@ -166,6 +171,7 @@ fn it_tells_the_truth_of_twemproxy_and_kvrocks() {
 }
 
 #[test]
+#[ignore = "slow: run scripts/test --all"]
 fn it_examines_every_primary_of_a_cluster_that_hides_its_slots() {
     let setup = fixture::Setup {
         proxied: true,

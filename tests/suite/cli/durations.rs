@@ -16,6 +16,7 @@ fn assert_held_for(server: &Server, time: Duration) {
 }
 
 #[test]
+#[ignore = "slow: run scripts/test --all"]
 fn every_clear_spelling_means_the_same() {
     let server = Server::start();
     for time in [

@@ -87,6 +87,7 @@ fn unlock_spares_what_may_be_data() {
 }
 
 #[test]
+#[ignore = "slow: run scripts/test --all"]
 fn status_and_list_show_waiters_and_a_deadlock() -> Result<()> {
     let cluster = Deployment::start(Topology::Cluster);
     let builder = Client::builder(cluster.url()).break_deadlocks(leasehold::BreakDeadlocks::Never);

@@ -64,6 +64,7 @@ fn readers_and_permits_share_and_a_writer_does_not() {
 }
 
 #[test]
+#[ignore = "slow: run scripts/test --all"]
 fn max_hold_stops_the_command_while_it_still_has_the_lock() {
     let server = Server::start();
     let script = "trap 'echo told' TERM; echo ready; while :; do sleep 0.05; done 2>/dev/null";
@@ -93,6 +94,7 @@ fn kill_after_zero_spares_a_command_while_run_is_briefly_paused() {
 }
 
 #[test]
+#[ignore = "slow: run scripts/test --all"]
 fn kill_after_does_not_begin_again_when_a_wrapper_ends_before_its_child() {
     let script = "trap 'sleep 6; exit' TERM; (trap '' TERM; echo ready; exec sleep 600) & wait";
     let server = Server::start();
@@ -102,6 +104,7 @@ fn kill_after_does_not_begin_again_when_a_wrapper_ends_before_its_child() {
 }
 
 #[test]
+#[ignore = "slow: run scripts/test --all"]
 fn kill_after_follows_a_signal_but_never_outlasts_a_lost_lease() {
     let server = Server::start();
     let child = running(&server, &["--kill-after", "300ms"], STUBBORN);

@@ -173,6 +173,7 @@ fn another_librarys_lock_is_never_copied() {
 }
 
 #[test]
+#[ignore = "slow: run scripts/test --all"]
 fn a_lock_is_renewed_and_released_while_its_slot_migrates() -> Result<()> {
     let setup =
         fixture::Setup::with_args(&["--maxmemory", "1gb", "--maxmemory-policy", "volatile-lru"]);

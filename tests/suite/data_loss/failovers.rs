@@ -37,11 +37,13 @@ fn a_replica_that_had_everything_grants_after_the_settle(topology: Topology) -> 
 }
 
 #[test]
+#[ignore = "slow: run scripts/test --all"]
 fn a_sentinel_replica_that_had_everything_grants_after_the_settle() -> Result<()> {
     a_replica_that_had_everything_grants_after_the_settle(Topology::Sentinel)
 }
 
 #[test]
+#[ignore = "slow: run scripts/test --all"]
 fn a_cluster_replica_that_had_everything_grants_after_the_settle() -> Result<()> {
     a_replica_that_had_everything_grants_after_the_settle(Topology::Cluster)
 }
@@ -74,6 +76,7 @@ fn a_holder_reclaims_from_a_cluster_replica_that_lagged() -> Result<()> {
 }
 
 #[test]
+#[ignore = "slow: run scripts/test --all"]
 fn an_idle_rival_sees_that_the_replica_lagged_and_waits_for_a_holder_that_is_cut_off() -> Result<()>
 {
     let deployment = Deployment::start(Topology::Sentinel);
@@ -137,6 +140,7 @@ fn a_record_is_put_back_on_a_node_that_was_last_seen_as_a_replica() -> Result<()
 }
 
 #[test]
+#[ignore = "slow: run scripts/test --all"]
 fn the_small_side_of_a_partition_grants_nothing() -> Result<()> {
     for replicas in [1, 2] {
         let sentinel = Sentinel::launch(&Setup {
@@ -159,6 +163,7 @@ fn the_small_side_of_a_partition_grants_nothing() -> Result<()> {
 }
 
 #[test]
+#[ignore = "slow: run scripts/test --all"]
 fn a_client_that_sends_no_wait_stops_on_the_small_side_of_a_partition() -> Result<()> {
     let sentinel = Sentinel::start();
     sentinel
@@ -207,6 +212,7 @@ fn a_manual_failover_lets_no_second_holder_in() {
 }
 
 #[test]
+#[ignore = "slow: run scripts/test --all"]
 fn locks_go_on_without_a_frozen_replica_and_wait_for_it_again_once_it_has_caught_up() -> Result<()>
 {
     let server = Server::start();
@@ -306,7 +312,7 @@ fn the_usual_lease_outlasts_the_failover_time_that_is_reported() -> Result<()> {
 }
 
 #[test]
-#[ignore = "slow"]
+#[ignore = "slow: run scripts/test --all"]
 fn a_guard_and_a_waiter_come_through_a_failover_at_sentinels_own_defaults() -> Result<()> {
     let sentinel = Sentinel::start();
     for it in sentinel.sentinels() {

@@ -65,6 +65,7 @@ fn no_rival_enters_beside_a_holder_that_is_cut_off() -> Result<()> {
 }
 
 #[test]
+#[ignore = "slow: run scripts/test --all"]
 fn a_replacement_that_started_while_the_old_server_answered_is_held_back() -> Result<()> {
     let server = Server::start();
     let lock = proxied(&server, usual).mutex("a").lease(LEASE);
@@ -440,7 +441,7 @@ fn a_proxy_that_answers_for_several_servers_holds_nothing_back_for_long() -> Res
 }
 
 #[test]
-#[ignore = "slow"]
+#[ignore = "slow: run scripts/test --all"]
 fn a_hundred_thousand_locks_are_all_reclaimed() -> Result<()> {
     let server = Server::start();
     let client = direct(&server);

@@ -62,6 +62,7 @@ fn a_server_that_hangs_keeps_no_future_past_its_bound_and_delays_no_other_server
 }
 
 #[test]
+#[ignore = "slow: run scripts/test --all"]
 fn a_waker_that_blocks_or_panics_stops_no_renewal() {
     struct Unruly(crossbeam_channel::Sender<()>);
     impl Wake for Unruly {

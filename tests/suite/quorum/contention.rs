@@ -10,6 +10,7 @@ fn scripts(quorum: &Quorum) -> u64 {
 }
 
 #[test]
+#[ignore = "slow: run scripts/test --all"]
 fn eight_clients_take_turns_without_polling_and_leave_nothing() {
     const GRANTS: u64 = 240;
     let quorum = Quorum::of(3);

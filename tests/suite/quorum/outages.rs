@@ -42,6 +42,7 @@ fn a_killed_minority_costs_nothing() -> Result<()> {
 }
 
 #[test]
+#[ignore = "slow: run scripts/test --all"]
 fn a_frozen_minority_costs_nothing() -> Result<()> {
     goes_on_without_a_minority(Server::freeze)
 }
@@ -158,6 +159,7 @@ fn a_grant_that_comes_after_the_release_is_given_back() -> Result<()> {
 }
 
 #[test]
+#[ignore = "slow: run scripts/test --all"]
 fn without_a_majority_calls_name_the_members_and_a_holder_is_told() -> Result<()> {
     let quorum = Quorum::of(3);
     let builder = quorum
@@ -222,6 +224,7 @@ fn a_lock_and_its_release_send_each_member_three_requests() -> Result<()> {
 }
 
 #[test]
+#[ignore = "slow: run scripts/test --all"]
 fn a_lock_that_only_a_frozen_member_could_decide_holds_up_no_other_renewal() -> Result<()> {
     let quorum = Quorum::of(3);
     let client = quorum.client();

@@ -38,6 +38,7 @@ fn next_run(machines: &[Child]) -> (u64, usize) {
 }
 
 #[test]
+#[ignore = "slow: run scripts/test --all"]
 fn six_periods_on_three_skewed_machines_have_six_runs() {
     // The clocks are 3.2 s fast, 0.1 s fast and 2.1 s slow.
     let fleets = [
@@ -62,6 +63,7 @@ fn six_periods_on_three_skewed_machines_have_six_runs() {
 }
 
 #[test]
+#[ignore = "slow: run scripts/test --all"]
 fn no_period_runs_twice_when_machines_are_killed_and_frozen_in_their_runs() {
     let (server, order) = (Server::start(), "loop 100 works");
     let mut machines = [(); 3].map(|()| machine(&server, order));
@@ -263,6 +265,7 @@ fn a_claim_to_a_period_is_safe_to_send_twice_or_late() -> Result<()> {
 }
 
 #[test]
+#[ignore = "slow: run scripts/test --all"]
 fn a_job_never_starts_on_a_claim_that_no_replica_has() {
     let server = Server::start();
     let replica = server.start_replica();

@@ -9,6 +9,7 @@ use crate::support::*;
 
 #[cfg(target_os = "linux")]
 #[test]
+#[ignore = "slow: run scripts/test --all"]
 fn a_thousand_idle_schedules_need_one_thread_and_one_request_each() {
     process::alone(|| {
         let (server, cancel) = (Server::start(), Cancel::new());

@@ -131,6 +131,7 @@ fn a_sentinels_primary_need_not_have_role() -> Result<()> {
 }
 
 #[test]
+#[ignore = "slow: run scripts/test --all"]
 fn a_cluster_may_announce_no_host_or_refuse_to_tell_its_slots() -> Result<()> {
     let cluster = Cluster::launch(&steady_behind_proxies());
     let rules: [fn() -> Rule; 4] = [
@@ -174,6 +175,7 @@ fn a_healthy_server_gets_one_request_for_a_lock_and_one_for_its_release() -> Res
 }
 
 #[test]
+#[ignore = "slow: run scripts/test --all"]
 fn a_cluster_that_hides_its_slots_lists_nothing_partial_and_survives_a_failover() -> Result<()> {
     let cluster = Cluster::launch(&Setup {
         proxied: true,

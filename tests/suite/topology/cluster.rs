@@ -11,6 +11,7 @@ fn steady() -> Cluster {
 }
 
 #[test]
+#[ignore = "slow: run scripts/test --all"]
 fn any_node_or_any_live_seed_leads_to_the_whole_cluster() -> Result<()> {
     let cluster = steady();
     let _guard = Client::connect(cluster.url())?
@@ -35,6 +36,7 @@ fn any_node_or_any_live_seed_leads_to_the_whole_cluster() -> Result<()> {
 }
 
 #[test]
+#[ignore = "slow: run scripts/test --all"]
 fn the_documented_acl_is_enough() -> Result<()> {
     let cluster = steady();
     let rules = [documented_acl(), vec!["+cluster|slots", "+asking"]].concat();
@@ -46,6 +48,7 @@ fn the_documented_acl_is_enough() -> Result<()> {
 }
 
 #[test]
+#[ignore = "slow: run scripts/test --all"]
 fn held_and_awaited_locks_survive_a_slot_migration() -> Result<()> {
     let cluster = steady();
     let (client, other) = (
@@ -80,6 +83,7 @@ fn held_and_awaited_locks_survive_a_slot_migration() -> Result<()> {
 }
 
 #[test]
+#[ignore = "slow: run scripts/test --all"]
 fn a_seed_that_has_left_the_cluster_erases_no_route() -> Result<()> {
     let cluster = steady();
     let retired = Server::start_with(&["--cluster-enabled", "yes"]);
@@ -96,6 +100,7 @@ fn a_seed_that_has_left_the_cluster_erases_no_route() -> Result<()> {
 }
 
 #[test]
+#[ignore = "slow: run scripts/test --all"]
 fn a_migration_to_a_hung_node_delays_no_other_renewal() -> Result<()> {
     let cluster = steady();
     let client = Client::connect(cluster.url())?;

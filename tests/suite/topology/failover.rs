@@ -30,11 +30,13 @@ fn a_lock_with_acknowledgement_survives(topology: Topology) -> Result<()> {
 }
 
 #[test]
+#[ignore = "slow: run scripts/test --all"]
 fn a_lock_with_acknowledgement_survives_a_sentinel_failover() -> Result<()> {
     a_lock_with_acknowledgement_survives(Topology::Sentinel)
 }
 
 #[test]
+#[ignore = "slow: run scripts/test --all"]
 fn a_lock_with_acknowledgement_survives_a_cluster_failover() -> Result<()> {
     a_lock_with_acknowledgement_survives(Topology::Cluster)
 }

@@ -22,6 +22,7 @@ fn a_replica_is_refused_whether_or_not_it_takes_writes() -> Result<()> {
 }
 
 #[test]
+#[ignore = "slow: run scripts/test --all"]
 fn a_server_that_has_become_a_replica_is_unavailable_until_it_is_a_primary_again() -> Result<()> {
     let (server, other) = (
         Server::start_with(&["--replica-read-only", "no"]),
@@ -36,6 +37,7 @@ fn a_server_that_has_become_a_replica_is_unavailable_until_it_is_a_primary_again
 }
 
 #[test]
+#[ignore = "slow: run scripts/test --all"]
 fn a_renewal_that_finds_the_lock_lost_needs_no_replica() -> Result<()> {
     let server = Server::start();
     let replica = server.start_replica();

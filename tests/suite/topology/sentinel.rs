@@ -28,6 +28,7 @@ fn a_frozen_sentinel_hangs_nothing() -> Result<()> {
 }
 
 #[test]
+#[ignore = "slow: run scripts/test --all"]
 fn holders_and_waiters_leave_a_demoted_primary() -> Result<()> {
     let sentinel = Sentinel::start();
     let (old, client) = (sentinel.primary(), || Client::connect(sentinel.url()));
@@ -73,6 +74,7 @@ fn sentinels_have_their_own_credentials_and_mistakes_are_named() -> Result<()> {
 }
 
 #[test]
+#[ignore = "slow: run scripts/test --all"]
 fn a_sentinel_that_missed_a_failover_is_not_followed() -> Result<()> {
     // A deployment that never failed over stands in for a sentinel and primary that were cut off.
     let (current, outdated) = (Sentinel::start(), Sentinel::start());

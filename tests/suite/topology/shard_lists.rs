@@ -71,6 +71,7 @@ fn shards_are_refused_while_one_of_them_is_in_use_alone() -> Result<()> {
 }
 
 #[test]
+#[ignore = "slow: run scripts/test --all"]
 fn a_shard_that_is_down_or_has_restarted_lets_no_other_list_in() -> Result<()> {
     let shards = Shards::start();
     let (all, client) = (shards.servers(), Client::connect(shards.url())?);
@@ -117,6 +118,7 @@ fn a_frozen_shard_keeps_a_new_client_from_no_other() -> Result<()> {
 }
 
 #[test]
+#[ignore = "slow: run scripts/test --all"]
 fn the_list_can_be_changed_once_its_clients_are_gone() -> Result<()> {
     let shards = Shards::start();
     let old = Client::connect(shards.url())?;
