@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use redis::{Value, cmd, from_redis_value_ref};
 
-use super::continuity::gate::{Admission, Past, SETTLE};
+use super::continuity::gate::{Admission, Past};
 use super::continuity::history::Known;
 use super::continuity::life::{Life, Marked};
 use super::failure::{self, is_error};
@@ -14,6 +14,7 @@ use super::request::{Request, Via};
 use super::router::Router;
 use super::server::Server;
 use crate::rt::clock::Moment;
+use crate::rt::times::SETTLE;
 use crate::{Error, ErrorKind, Result};
 
 /// Returns once a grant of this lease may be asked of the server, or once the server is known to be a

@@ -48,12 +48,12 @@ use std::time::{Duration, Instant};
 
 use redis::{RedisError, Value};
 
-use self::continuity::gate::SETTLE;
 use self::failure::is_error;
 use self::pipeline::Pipeline;
 use self::receipt::Receipt;
 use self::router::Router;
 use crate::rt::Runtime;
+use crate::rt::times::SETTLE;
 use crate::{Error, Result};
 
 pub(crate) use abilities::Ability;

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::admission::{check_in, examine};
-use super::continuity::gate::{Admission, SETTLE};
+use super::continuity::gate::Admission;
 use super::continuity::history::Known;
 use super::continuity::life::Life;
 use super::request::Via;
@@ -16,9 +16,7 @@ use super::server::Server;
 use crate::Result;
 use crate::rt::clock::Moment;
 use crate::rt::executor::Lane;
-
-const TICK: Duration = Duration::from_millis(200);
-const _: () = assert!(TICK.as_millis() * 5 < SETTLE.as_millis());
+use crate::rt::times::{MONITOR_TICK, SETTLE};
 
 const READ_EVERY: Duration = Duration::from_secs(60);
 const WITH_REPLICAS: Duration = Duration::from_millis(900);
@@ -29,7 +27,9 @@ pub(super) const CONFIRMED_FOR: Duration = Duration::from_secs(2);
 
 pub(super) fn start(router: &Arc<Router>) {
     let weak = Arc::downgrade(router);
-    (router.pooling.runtime.timer).every(TICK, move || weak.upgrade().map_or((), |it| tick(&it)));
+    (router.pooling.runtime.timer).every(MONITOR_TICK, move || {
+        weak.upgrade().map_or((), |it| tick(&it))
+    });
 }
 
 fn tick(router: &Arc<Router>) {
@@ -40,7 +40,7 @@ fn tick(router: &Arc<Router>) {
         let mut visit = server.visited_since.lock();
         match *visit {
             // A primary that hangs may have been replaced.
-            Some(since) if since.elapsed() > TICK * 2 => router.doubt(),
+            Some(since) if since.elapsed() > MONITOR_TICK * 2 => router.doubt(),
             None if is_due(router, &server) => {
                 let executor = &router.pooling.runtime.executor;
                 let (router, its_own) = (Arc::clone(router), Arc::clone(&server));

@@ -44,6 +44,12 @@ pub(crate) const TOPOLOGY_REFRESH: Duration = Duration::from_secs(1);
 /// How long an idle thread of the executor lasts. It outlasts a refresh, so an idle client starts none.
 pub(crate) const THREAD_LINGER: Duration = TOPOLOGY_REFRESH.saturating_mul(3);
 
+/// How long a new primary grants nothing, so that clients of the old one can say that it lost data.
+pub(crate) const SETTLE: Duration = Duration::from_millis(1500);
+
+/// How often a client looks whether an idle connection to a primary has closed.
+pub(crate) const MONITOR_TICK: Duration = Duration::from_millis(200);
+
 const fn is_less(short: Duration, long: Duration) -> bool {
     short.as_nanos() < long.as_nanos()
 }
@@ -54,6 +60,8 @@ const _: () = {
     // A frozen waiter or a future that is not polled delays others no longer than a silent waiter does.
     assert!(is_less(PROVISIONAL_LEASE, TICKET_TTL));
     assert!(is_less(COLLECT_WITHIN.saturating_add(GRACE), TICKET_TTL));
+    // An idle client notices a restart in time to say so, even if several looks come late.
+    assert!(is_less(MONITOR_TICK.saturating_mul(5), SETTLE));
     // A key outlives what is stored in it.
     assert!(is_less(TICKET_TTL, LINE_TTL));
     assert!(is_less(SLOWEST_ENTRY_REFRESH.saturating_mul(2), LIST_TTL));

@@ -3,9 +3,7 @@
 use std::time::Duration;
 
 use crate::rt::clock::Moment;
-
-/// How long a new primary grants nothing, so that clients of the old one can say that it lost data.
-pub(in crate::net) const SETTLE: Duration = Duration::from_millis(1500);
+use crate::rt::times::SETTLE;
 
 /// After a loss of data a grant waits for its own lease, but for no longer than this.
 pub(in crate::net) const LONGEST_WAIT: Duration = Duration::from_secs(120);

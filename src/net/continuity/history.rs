@@ -44,13 +44,13 @@ pub(in crate::net) struct History {
     /// Some server has been seen to evict keys that expire, and no others.
     has_evicting: AtomicBool,
     has_any: AtomicBool,
-    state: Mutex<State>,
+    state: Mutex<Lives>,
     /// Each is woken whenever a life follows another.
     watchers: Mutex<Vec<Waker>>,
 }
 
 #[derive(Default)]
-struct State {
+struct Lives {
     /// When this client first saw a primary.
     since: Option<Moment>,
     latest: Vec<Entry>,
@@ -184,7 +184,7 @@ impl History {
 
     fn begin(
         &self,
-        mut state: parking_lot::MutexGuard<'_, State>,
+        mut state: parking_lot::MutexGuard<'_, Lives>,
         (address, known): (&Address, &RwLock<Known>),
         (facts, origin): (Facts, Origin),
         before: Option<&Life>,

@@ -6,9 +6,10 @@ use parking_lot::Mutex;
 
 use super::clock::{Reading, Step};
 use super::facts::{Eviction, Facts};
-use super::gate::{Admission, Gate, LONGEST_WAIT, Past, SETTLE, Settle};
+use super::gate::{Admission, Gate, LONGEST_WAIT, Past, Settle};
 use super::replicas::Replicas;
 use crate::rt::clock::Moment;
+use crate::rt::times::SETTLE;
 
 /// How far a token can run ahead of the greatest time seen, and still be one that a client made.
 const FURTHEST_AHEAD: u64 = 1_000_000;
@@ -32,10 +33,10 @@ pub(in crate::net) struct Life {
     origin: Origin,
     /// What was known when it was noticed.
     first: Facts,
-    state: Mutex<State>,
+    state: Mutex<Knowledge>,
 }
 
-struct State {
+struct Knowledge {
     facts: Facts,
     gate: Gate,
     /// The server's time when the life was first seen, in microseconds.
@@ -77,7 +78,7 @@ impl Life {
             },
             loss: matches!(origin, Origin::Stranger).then(Past::now),
         };
-        let state = State {
+        let state = Knowledge {
             gate,
             began: facts.clock.map_or(u64::MAX, |it| it.micros),
             replicas: Replicas::new(&facts),
@@ -192,7 +193,7 @@ impl Life {
 
     /// The latest that the process can have started. A replacement can start long before it takes over,
     /// so this is never before the last answer of the one that it replaced.
-    fn start(&self, state: &State) -> Past {
+    fn start(&self, state: &Knowledge) -> Past {
         let (noted, age) = (self.first.read, self.first.least_age);
         let answered = (state.earlier_answered).filter(|_| matches!(self.origin, Origin::Restart));
         Past {
