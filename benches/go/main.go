@@ -43,11 +43,12 @@ type library func(name string) cycle
 
 func connect(o order) library {
 	address := "127.0.0.1:" + o.port
-	if o.library == "rueidislock" {
-		locker := must(rueidislock.NewLocker(rueidislock.LockerOption{
-			ClientOption: rueidis.ClientOption{InitAddress: []string{address}},
-			KeyMajority:  1,
-		}))
+	if strings.HasPrefix(o.library, "rueidislock") {
+		option := rueidislock.LockerOption{ClientOption: rueidis.ClientOption{InitAddress: []string{address}}}
+		if o.library == "rueidislock-1key" {
+			option.KeyMajority = 1
+		}
+		locker := must(rueidislock.NewLocker(option))
 		return func(name string) cycle {
 			return func(work func()) {
 				_, release, err := locker.WithContext(context.Background(), name)

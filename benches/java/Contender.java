@@ -51,7 +51,9 @@ final class Contender {
     System.out.println("ready");
     for (String line = orders.readLine(); line != null; line = orders.readLine()) {
       String[] order = line.split(" ");
-      var contender = new Contender(clients.computeIfAbsent(order[1], Contender::connect), order);
+      boolean hasSentinels = Boolean.parseBoolean(order[9]);
+      var client = clients.computeIfAbsent(order[1], ports -> connect(ports, hasSentinels));
+      var contender = new Contender(client, order);
       List<Callable<List<Hold>>> tasks = new ArrayList<>();
       for (int thread = 0; thread < Integer.parseInt(order[3]); thread++) {
         int name = thread % contender.names;
@@ -69,9 +71,16 @@ final class Contender {
     System.exit(0);
   }
 
-  private static RedissonClient connect(String port) {
+  private static RedissonClient connect(String ports, boolean hasSentinels) {
     var config = new Config();
-    config.useSingleServer().setAddress("redis://127.0.0.1:" + port);
+    for (String port : ports.split(",")) {
+      String address = "redis://127.0.0.1:" + port;
+      if (hasSentinels) {
+        config.useSentinelServers().setMasterName("main").addSentinelAddress(address);
+      } else {
+        config.useSingleServer().setAddress(address);
+      }
+    }
     return Redisson.create(config);
   }
 

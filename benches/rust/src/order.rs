@@ -18,7 +18,7 @@ pub fn now() -> u64 {
 #[derive(Clone)]
 pub struct Order {
     pub library: String,
-    /// One port, or those of a quorum with commas between them.
+    /// One port, or those of a quorum or of the sentinels, with commas between them.
     pub ports: String,
     /// Thread `n` uses this prefix followed by `n % names`.
     pub prefix: String,
@@ -28,6 +28,7 @@ pub struct Order {
     pub pause: u64,
     pub start: u64,
     pub end: u64,
+    pub has_sentinels: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -63,6 +64,7 @@ impl Order {
             pause: next(words),
             start: next(words),
             end: next(words),
+            has_sentinels: next(words),
         }
     }
 }
@@ -71,7 +73,8 @@ impl fmt::Display for Order {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} {} {} ", self.library, self.ports, self.prefix)?;
         write!(f, "{} {} {} ", self.threads, self.names, self.hold)?;
-        write!(f, "{} {} {}", self.pause, self.start, self.end)
+        write!(f, "{} {} {} ", self.pause, self.start, self.end)?;
+        write!(f, "{}", self.has_sentinels)
     }
 }
 

@@ -23,12 +23,11 @@ enum Library {
 impl Library {
     fn connect(order: &Order) -> Self {
         let hosts = Vec::from_iter(order.ports.split(',').map(|it| format!("127.0.0.1:{it}")));
-        let scheme = if hosts.len() > 1 {
-            "redis-quorum"
-        } else {
-            "redis"
+        let url = match (hosts.join(","), hosts.len()) {
+            (host, 1) => format!("redis://{host}"),
+            (hosts, _) if order.has_sentinels => format!("redis-sentinel://{hosts}?master=main"),
+            (hosts, _) => format!("redis-quorum://{hosts}"),
         };
-        let url = format!("{scheme}://{}", hosts.join(","));
         match order.library.split('-').next().unwrap() {
             "floor" => Self::Floor(redis::Client::open(url).unwrap()),
             "leasehold" => {
@@ -59,6 +58,7 @@ impl Library {
         let variant = library.split_once('-').map_or("", |(_, variant)| variant);
         let writes = || fastrand::u8(..10) == 0;
         match (self, variant) {
+            (Self::Floor(client), "scripts") => scripts(client.get_connection().unwrap(), name),
             (Self::Floor(client), _) => floor(client.get_connection().unwrap(), name),
             (Self::Leasehold(client), "rw") => {
                 let lock = client.rw_lock(name);
@@ -130,6 +130,26 @@ fn floor(mut connection: redis::Connection, name: &str) -> Cycle<'_> {
         }
         work(Mode::Alone);
         release.key(name).arg(id).invoke(&mut connection).unwrap()
+    })
+}
+
+/// Sends what leasehold sends for a free lock, and does nothing else. It cannot wait.
+fn scripts(mut connection: redis::Connection, name: &str) -> Cycle<'_> {
+    let [acquire, release] = [
+        include_str!("../../../../src/wire/lua/shortcut/acquire.lua"),
+        include_str!("../../../../src/wire/lua/shortcut/release.lua"),
+    ]
+    .map(redis::Script::new);
+    let helper = move |part: &str| format!("leasehold:{{10266}}:{part}:{name}");
+    let [line, signal, counter] = ["line", "signal", "token"].map(helper);
+    Box::new(move |work| {
+        let id = format!("{:032x}", fastrand::u128(..));
+        let keys = (name, &line, &signal, helper(&id), &counter);
+        let stamp = format!("leasehold/1 id={id} host=bench pid=1000 thread=1 since=");
+        let arguments = (&id, stamp, "", 30_000, "wait");
+        let _token: u64 = (acquire.key(&keys).arg(arguments).invoke(&mut connection)).unwrap();
+        work(Mode::Alone);
+        release.key(&keys).arg(&id).invoke(&mut connection).unwrap()
     })
 }
 

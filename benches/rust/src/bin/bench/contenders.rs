@@ -3,11 +3,14 @@
 use std::collections::{HashMap, HashSet};
 use std::env;
 use std::process::Command;
+use std::thread;
 use std::time::{Duration, Instant};
 
 use bench::order::{Hold, Order, now};
 use fixture::Child;
 
+use crate::cpu;
+use crate::sites::{Servers, Site};
 use crate::workloads::{ALONE, Workload};
 
 /// How many cycles each JVM runs of each lock before it is measured. The first, which alone runs the
@@ -27,18 +30,25 @@ pub struct Run {
     pub order: Order,
     /// By process.
     pub holds: Vec<Vec<Hold>>,
+    pub requests: u64,
+    /// The processor time of the servers, and of the contenders.
+    pub cpu: [Duration; 2],
 }
 
-fn language(library: &str) -> &'static str {
+/// In a library's name, this stands for `leasehold` as it was last released.
+const LAST_RELEASE: &str = "last-release";
+
+fn program(library: &str) -> &'static str {
     match library.split('-').next() {
+        _ if library.starts_with(LAST_RELEASE) => "released-contender",
         Some("redisson") => "java",
         Some("redsync" | "rueidislock") => "go",
-        _ => "rust",
+        _ => "contender",
     }
 }
 
 pub fn start(library: &str) -> Child {
-    let mut command = match language(library) {
+    let mut command = match program(library) {
         "java" => {
             let mut command = Command::new("target/peers/bin/java");
             command.args([
@@ -49,7 +59,7 @@ pub fn start(library: &str) -> Child {
             command
         }
         "go" => Command::new("target/peers/bin/contender"),
-        _ => Command::new(env::current_exe().unwrap().with_file_name("contender")),
+        rust => Command::new(env::current_exe().unwrap().with_file_name(rust)),
     };
     let child = Child::spawn(&mut command);
     child.expect_line("ready");
@@ -60,7 +70,7 @@ pub fn order(library: &str, workload: &Workload, ports: &[u16], length: Duration
     // Time for every process to hear the order and start its threads.
     let start = now() + 100_000_000;
     Order {
-        library: library.into(),
+        library: library.replace(LAST_RELEASE, "leasehold"),
         ports: Vec::from_iter(ports.iter().map(u16::to_string)).join(","),
         prefix: format!("{}-", fastrand::u32(..)),
         threads: workload.threads,
@@ -69,6 +79,7 @@ pub fn order(library: &str, workload: &Workload, ports: &[u16], length: Duration
         pause: workload.pause.as_nanos() as u64,
         start,
         end: start + length.as_nanos() as u64,
+        has_sentinels: workload.site == Site::Sentinel,
     }
 }
 
@@ -87,12 +98,12 @@ fn holds(child: &Child, deadline: Instant) -> Option<Vec<Hold>> {
 
 impl Contenders {
     pub fn prepare(&mut self, library: &'static str, processes: usize, port: u16) {
-        let running = self.running.entry(language(library)).or_default();
+        let running = self.running.entry(program(library)).or_default();
         for index in 0..processes {
             if index == running.len() {
                 running.push(start(library));
             }
-            if language(library) == "java" && self.warm.insert((library, index)) {
+            if program(library) == "java" && self.warm.insert((library, index)) {
                 let mut cycles = 0;
                 while cycles < WARM_UP * if index == 0 { 10 } else { 1 } {
                     running[index]
@@ -104,28 +115,39 @@ impl Contenders {
         }
     }
 
-    /// `None` if a contender stalls. All of its language are then ended, and must be prepared again.
+    /// `None` if a contender stalls. All copies of its program are then ended, and must be prepared again.
     pub fn run(
         &mut self,
         library: &str,
         workload: &Workload,
-        ports: &[u16],
+        servers: &Servers,
         length: Duration,
     ) -> Option<Run> {
-        let children = &self.running[language(library)][..workload.processes];
-        let order = order(library, workload, ports, length);
+        let children = &self.running[program(library)][..workload.processes];
+        let processes = [
+            servers.processes(),
+            children.iter().map(Child::id).collect(),
+        ];
+        let requests = servers.requests();
+        let order = order(library, workload, &servers.ports(), length);
         children
             .iter()
             .for_each(|child| child.send(&order.to_string()));
-        let deadline = Instant::now() + length + OVERTIME;
+        let [before, after] = [order.start, order.end].map(|moment| {
+            thread::sleep(Duration::from_nanos(moment.saturating_sub(now())));
+            processes.each_ref().map(|it| cpu::used_by(it))
+        });
+        let deadline = Instant::now() + OVERTIME;
         let holds: Option<_> = children.iter().map(|it| holds(it, deadline)).collect();
         if holds.is_none() {
-            self.running.remove(language(library));
+            self.running.remove(program(library));
             self.warm
-                .retain(|(warm, _)| language(warm) != language(library));
+                .retain(|(warm, _)| program(warm) != program(library));
         }
         Some(Run {
             holds: holds?,
+            requests: servers.requests() - requests,
+            cpu: [0, 1].map(|it| after[it] - before[it]),
             order,
         })
     }

@@ -8,8 +8,9 @@ use std::time::{Duration, Instant};
 use fixture::{Server, eventually};
 use leasehold::{Cancel, Client, ErrorKind};
 
+use crate::cpu::cpu;
 use crate::figures::median;
-use crate::solo::{Part, cpu, spread, users};
+use crate::solo::{Part, spread, users};
 
 pub const PARTS: [Part; 3] = [
     ("crowd", crowd),

@@ -14,6 +14,8 @@ pub struct Figures {
     /// The least that a process got, as a part of an even share.
     least_share: f64,
     hold: f64,
+    /// The seconds of processor time for each lock: the servers', and the clients'.
+    cpu: [f64; 2],
 }
 
 pub fn median(values: impl IntoIterator<Item = f64>) -> f64 {
@@ -28,7 +30,8 @@ fn quantile(values: impl IntoIterator<Item = f64>, part: f64) -> f64 {
 
 impl Figures {
     /// Waits that were still open at the end count in full, but their holds add nothing to the speed.
-    pub fn of(Run { order, holds }: &Run, requests: u64) -> Self {
+    pub fn of(run: &Run) -> Self {
+        let Run { order, holds, .. } = run;
         let all = holds.concat();
         assert!(excludes(all.clone()), "{} broke exclusion", order.library);
         let in_time =
@@ -42,7 +45,8 @@ impl Figures {
                 all.iter().map(|hold| seconds(hold.entered - hold.asked)),
                 0.99,
             ),
-            requests: requests as f64 / all.len() as f64,
+            cpu: run.cpu.map(|time| time.as_secs_f64() / total),
+            requests: run.requests as f64 / all.len() as f64,
             fairness: total * total
                 / processes
                 / counts.iter().map(|count| count * count).sum::<f64>(),
@@ -85,7 +89,10 @@ pub fn print(
         );
     }
     type Column = (&'static str, fn(&Figures) -> f64, usize);
-    let mut columns: Vec<Column> = Vec::new();
+    let mut columns: Vec<Column> = vec![
+        ("server µs", |it| it.cpu[0] * 1e6, 0),
+        ("client µs", |it| it.cpu[1] * 1e6, 0),
+    ];
     if workload.processes > 1 {
         columns.push(("p99 wait, ms", |it| it.p99_wait * 1e3, 1));
         columns.push(("requests per lock", |it| it.requests, 2));

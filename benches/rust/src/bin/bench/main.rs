@@ -2,14 +2,16 @@
 
 mod chart;
 mod contenders;
+mod cpu;
 mod crowds;
 mod delay;
 mod figures;
 mod minority;
+mod sites;
 mod solo;
 mod workloads;
 
-use std::cell::LazyCell;
+use std::collections::HashMap;
 use std::fs;
 use std::path::PathBuf;
 use std::time::Duration;
@@ -18,7 +20,6 @@ use clap::Parser;
 use fixture::Server;
 
 use contenders::Contenders;
-use delay::Delay;
 use figures::Figures;
 use workloads::WORKLOADS;
 
@@ -46,8 +47,7 @@ fn main() {
     let wants =
         |chosen: &[String], name: &str| chosen.is_empty() || chosen.iter().any(|it| it == name);
     let server = Server::start();
-    let delay = Delay::start(server.port(), Duration::from_millis(1));
-    let members = LazyCell::new(minority::members);
+    let mut sites = HashMap::new();
     let mut contenders = Contenders::default();
     let mut panels = Vec::new();
     for workload in WORKLOADS
@@ -59,15 +59,7 @@ fn main() {
             .iter()
             .filter(|library| wants(&args.libraries, library));
         let mut rows: Vec<_> = libraries.map(|library| (*library, Vec::new())).collect();
-        let delays = match workload.on_quorum {
-            true => Vec::from_iter(members.iter().map(|(_, delay)| delay)),
-            false => vec![&delay],
-        };
-        let ports = match workload.delayed {
-            true => Vec::from_iter(delays.iter().map(|delay| delay.port)),
-            false => vec![server.port()],
-        };
-        let requests = || delays.iter().map(|delay| delay.requests()).sum::<u64>();
+        let servers = &*(sites.entry(workload.site)).or_insert_with(|| workload.site.start());
         let (mut round_trips, mut stalled) = (Vec::new(), Vec::new());
         // Round 0 only opens connections and warms up.
         for round in 0..=args.rounds {
@@ -75,22 +67,21 @@ fn main() {
             fastrand::shuffle(&mut rows);
             for (library, results) in &mut rows {
                 contenders.prepare(library, workload.processes, server.port());
-                let before = requests();
                 let run = contenders.run(
                     library,
                     workload,
-                    &ports,
+                    servers,
                     Duration::from_secs(args.seconds.into()),
                 );
                 let Some(run) = run else {
                     stalled.push(*library);
                     continue;
                 };
-                let figures = Figures::of(&run, requests() - before);
+                let figures = Figures::of(&run);
                 results.extend((round > 0).then_some(figures));
             }
             rows.retain(|(library, _)| !stalled.contains(library));
-            round_trips.push(delay::round_trip(ports[0]).as_secs_f64());
+            round_trips.push(delay::round_trip(servers.ports()[0]).as_secs_f64());
         }
         rows.sort_by_key(|(library, _)| workload.libraries.iter().position(|it| it == library));
         figures::print(workload, &rows, &stalled, figures::median(round_trips));
@@ -102,7 +93,7 @@ fn main() {
                 .collect(),
         ));
     }
-    drop(contenders);
+    drop((contenders, sites));
     fs::write(&args.chart, chart::draw(&panels)).expect("cannot write the chart");
     for (name, measure) in crowds::PARTS
         .into_iter()

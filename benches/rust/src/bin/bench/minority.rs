@@ -6,6 +6,7 @@ use fixture::Server;
 use leasehold::Client;
 
 use crate::delay::Delay;
+use crate::sites;
 use crate::solo::Part;
 
 pub const PART: Part = ("quorum-minority", measure);
@@ -13,17 +14,6 @@ pub const PART: Part = ("quorum-minority", measure);
 const RUN: Duration = Duration::from_secs(3);
 
 type Member = (Server, Delay);
-
-/// Three servers, each 1 ms away, in the order in which clients prefer them.
-pub fn members() -> [Member; 3] {
-    let mut members = [(); 3].map(|()| {
-        let server = Server::start();
-        let delay = Delay::start(server.port(), Duration::from_millis(1));
-        (server, delay)
-    });
-    members.sort_by_key(|(_, delay)| delay.port);
-    members
-}
 
 /// Locks per second, and the longest that one took in ms.
 fn speed(client: &Client) -> (f64, f64) {
@@ -50,10 +40,12 @@ fn measure(_: &Server) {
     println!("| The first member is | locks/s before | after | ratio | longest lock, ms |");
     println!("|---|--:|--:|--:|--:|");
     for (name, fault) in faults {
-        let members = members();
-        let hosts = members
-            .each_ref()
-            .map(|(_, it)| format!("127.0.0.1:{}", it.port));
+        let members = sites::delayed(3);
+        let hosts = Vec::from_iter(
+            members
+                .iter()
+                .map(|(_, it)| format!("127.0.0.1:{}", it.port)),
+        );
         let client = Client::connect(format!("redis-quorum://{}", hosts.join(","))).unwrap();
         let (before, _) = speed(&client);
         fault(&members[0]);

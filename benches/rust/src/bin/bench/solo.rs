@@ -7,9 +7,9 @@ use std::time::{Duration, Instant};
 
 use fixture::{Server, eventually};
 use leasehold::{Client, Format};
-use rustix::time::{ClockId, clock_gettime};
 use stats_alloc::{INSTRUMENTED_SYSTEM, Region, StatsAlloc};
 
+use crate::cpu::cpu;
 use crate::workloads::{ALONE, Workload};
 use crate::{contenders, delay, figures};
 
@@ -24,11 +24,6 @@ pub const PARTS: [Part; 4] = [
     ("removal", removal),
     ("many-held", many_held),
 ];
-
-/// The processor time that this process has used.
-pub fn cpu() -> Duration {
-    Duration::try_from(clock_gettime(ClockId::ProcessCPUTime)).unwrap()
-}
 
 /// Two rows' labels and URLs: a user who may track keys, and one who may not.
 pub fn users(server: &Server) -> [(&'static str, String); 2] {
@@ -175,12 +170,14 @@ fn removal(server: &Server) {
     }
 }
 
-fn many_held(server: &Server) {
+fn many_held(_: &Server) {
     const THREE_LEASES: Duration = Duration::from_secs(90);
     println!(
-        "| Locks held for 90 s | lost | client's share of a core | client's heap per lock |\n|--:|--:|--:|--:|"
+        "| Locks held for 90 s | client's share of a core | client's heap per lock | \
+         all reclaimed after a restart, s | lost |\n|--:|--:|--:|--:|--:|"
     );
     for count in [10_000, 100_000] {
+        let server = Server::start();
         let (client, heap) = (Client::connect(server.url()).unwrap(), Region::new(HEAP));
         let lock = |name| client.mutex(format!("many-{name}")).lock().unwrap();
         let guards: Vec<_> = (0..count).map(lock).collect();
@@ -191,12 +188,18 @@ fn many_held(server: &Server) {
             heap.change(),
         );
         let bytes = (heap.bytes_allocated - heap.bytes_deallocated) / count;
+        let killed = Instant::now();
+        server.restart();
+        eventually("every lock to be reclaimed", || {
+            client.stats().reclaimed >= count as u64
+        });
+        let reclaiming = killed.elapsed().as_secs_f64();
         let lost = guards
             .into_iter()
             .filter_map(|guard| guard.unlock().err())
             .count();
         println!(
-            "| {count} | {lost} | {:.2}% | {bytes} bytes |",
+            "| {count} | {:.2}% | {bytes} bytes | {reclaiming:.1} | {lost} |",
             busy * 100.0
         );
     }

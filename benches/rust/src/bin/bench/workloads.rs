@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use crate::sites::Site;
+
 pub struct Workload {
     pub name: &'static str,
     pub title: &'static str,
@@ -10,10 +12,7 @@ pub struct Workload {
     pub names: usize,
     pub hold: Duration,
     pub pause: Duration,
-    /// Through the proxy that makes a round trip 1 ms.
-    pub delayed: bool,
-    /// On a majority of three servers, each behind such a proxy.
-    pub on_quorum: bool,
+    pub site: Site,
     pub libraries: &'static [&'static str],
 }
 
@@ -27,19 +26,27 @@ pub const ALONE: Workload = Workload {
     names: 1,
     hold: Duration::ZERO,
     pause: Duration::ZERO,
-    delayed: false,
-    on_quorum: false,
+    site: Site::Near,
     libraries: &[
         "leasehold",
         "leasehold-background",
+        "last-release",
         "floor",
         "rlock",
         "rslock",
         "redsync",
-        "rueidislock",
+        "rueidislock-1key",
         "redisson",
-        "redisson-fair",
+        "floor-scripts",
     ],
+};
+
+const NAMES: Workload = Workload {
+    name: "64-names",
+    title: "64 threads on distinct names, loopback",
+    threads: 64,
+    names: 64,
+    ..ALONE
 };
 
 const PROCESSES: Workload = Workload {
@@ -48,10 +55,10 @@ const PROCESSES: Workload = Workload {
     processes: 8,
     hold: MS,
     pause: MS,
-    delayed: true,
+    site: Site::Far,
     libraries: &[
         "leasehold",
-        "leasehold-background",
+        "last-release",
         "rlock",
         "rslock",
         "redsync",
@@ -75,43 +82,57 @@ const POOLS: Workload = Workload {
     ..PROCESSES
 };
 
-const QUORUM: Workload = Workload {
-    name: "quorum-8-processes",
-    title: "3 servers, 8 processes, 1 ms hold, 1 ms pause",
-    on_quorum: true,
-    libraries: &[
-        "leasehold",
-        "rslock",
-        "redsync",
-        "rslock-1ms",
-        "redsync-1ms",
-    ],
-    ..PROCESSES
-};
+const ON_A_QUORUM: &[&str] = &[
+    "leasehold",
+    "rslock",
+    "redsync",
+    "rslock-1ms",
+    "redsync-1ms",
+];
 
-/// Contenders stay alive once started, so the workload with the most comes last.
-pub const WORKLOADS: [Workload; 13] = [
+/// Contenders stay alive once started, so the workloads with the most come last.
+pub const WORKLOADS: [Workload; 16] = [
     ALONE,
     Workload {
         name: "alone-1ms",
         title: "Uncontended, 1 ms round trip",
-        delayed: true,
+        site: Site::Far,
         ..ALONE
     },
-    Workload {
-        name: "64-names",
-        title: "64 threads on distinct names, loopback",
-        threads: 64,
-        names: 64,
-        ..ALONE
-    },
+    NAMES,
     Workload {
         name: "64-names-1ms",
         title: "64 threads on distinct names, 1 ms round trip",
-        threads: 64,
-        names: 64,
-        delayed: true,
+        site: Site::Far,
+        ..NAMES
+    },
+    Workload {
+        name: "alone-replica",
+        title: "Sentinel and a replica, uncontended",
+        site: Site::Sentinel,
+        libraries: &["leasehold", "redisson"],
         ..ALONE
+    },
+    Workload {
+        name: "64-names-replica",
+        title: "Sentinel and a replica, 64 threads",
+        site: Site::Sentinel,
+        libraries: &["leasehold", "redisson"],
+        ..NAMES
+    },
+    Workload {
+        name: "alone-evicting",
+        title: "A server that evicts, uncontended",
+        site: Site::Evicting,
+        libraries: &["leasehold", "last-release"],
+        ..ALONE
+    },
+    Workload {
+        name: "64-names-evicting",
+        title: "A server that evicts, 64 threads",
+        site: Site::Evicting,
+        libraries: &["leasehold", "last-release"],
+        ..NAMES
     },
     POOLS,
     Workload {
@@ -124,7 +145,7 @@ pub const WORKLOADS: [Workload; 13] = [
         name: "read-heavy",
         title: "4 processes of 4 threads, 90% reads, 1 ms hold",
         threads: 4,
-        libraries: &["leasehold-rw", "redisson-rw", "rlock-rw"],
+        libraries: &["leasehold-rw", "last-release-rw", "redisson-rw", "rlock-rw"],
         ..POOLS
     },
     Workload {
@@ -133,6 +154,7 @@ pub const WORKLOADS: [Workload; 13] = [
         threads: 4,
         libraries: &[
             "leasehold-semaphore",
+            "last-release-semaphore",
             "redisson-semaphore",
             "redisson-expirable",
         ],
@@ -141,24 +163,23 @@ pub const WORKLOADS: [Workload; 13] = [
     Workload {
         name: "quorum-alone",
         title: "3 servers, uncontended, 1 ms round trip",
-        delayed: true,
-        on_quorum: true,
+        site: Site::Quorum,
         libraries: &["leasehold", "rslock", "redsync"],
         ..ALONE
     },
     Workload {
         name: "quorum-pools",
         title: "3 servers, 4 processes of 8 threads, 1 ms hold",
-        on_quorum: true,
-        libraries: QUORUM.libraries,
+        site: Site::Quorum,
+        libraries: ON_A_QUORUM,
         ..POOLS
     },
-    QUORUM,
-    PROCESSES,
     Workload {
-        name: "32-processes",
-        title: "32 processes, 1 ms hold, 1 ms pause",
-        processes: 32,
+        name: "quorum-8-processes",
+        title: "3 servers, 8 processes, 1 ms hold, 1 ms pause",
+        site: Site::Quorum,
+        libraries: ON_A_QUORUM,
         ..PROCESSES
     },
+    PROCESSES,
 ];
