@@ -74,6 +74,11 @@ pub(super) fn exchange(
                 in_doubt |= !are_all_errors(&replies);
                 continue;
             }
+            Ok(Answers::Last(replies)) => {
+                server.peer.note_answer(sent);
+                let (requests, answers) = ((all, &*withheld), (replies, None));
+                return Ok(distribute(server, requests, answers, witness, in_doubt));
+            }
             Ok(Answers::Blocked(replies)) => {
                 in_doubt |= !are_all_errors(&replies);
                 pipeline.has_sources = true;

@@ -14,8 +14,8 @@ use super::request::{ReplySize, Request, Via};
 /// Most requests take fewer bytes than this.
 const USUAL_SIZE: usize = 640;
 
-/// How long a script that must be sent again waits for the WAIT before it.
-const WAIT_BEFORE_RESENDING: Duration = Duration::from_millis(20);
+/// How long a WAIT that nobody needs may block a connection that is wanted again at once.
+const NEEDLESS_WAIT: Duration = Duration::from_millis(20);
 
 /// Requests that travel together.
 #[derive(Clone, Copy)]
@@ -41,6 +41,8 @@ pub(super) enum Answers {
     Whole(Vec<Value>, Option<Value>),
     /// The server lacks a script, and a WAIT blocks the connection. Another must carry the sources.
     Blocked(Vec<Value>),
+    /// A reply for each request. None depends on the WAIT, which blocks the connection.
+    Last(Vec<Value>),
 }
 
 impl<'a> Pipeline<'a> {
@@ -67,12 +69,8 @@ impl<'a> Pipeline<'a> {
             .map(|(reply, request)| (reply, *request))
             .unzip();
         if !missing.is_empty() && !self.has_sources {
-            let soon = deadline.min(Instant::now() + WAIT_BEFORE_RESENDING);
-            match wait.map(|_| connection.receive(soon)) {
-                Some(Err(error)) if error.kind() == io::ErrorKind::TimedOut => {
-                    return Ok(Answers::Blocked(replies));
-                }
-                outcome => drop(outcome.transpose()?),
+            if wait.is_some() && is_blocked(connection, deadline)? {
+                return Ok(Answers::Blocked(replies));
             }
             // A renewal has no caller with a bound, and giving up on a server that answers could lose a lock.
             if self.via == Via::Reserved {
@@ -92,6 +90,11 @@ impl<'a> Pipeline<'a> {
         let is_needed = answered.any(|(request, reply)| request.awaits_replicas(reply));
         let acknowledged = match wait {
             Some(_) if is_needed => Some(connection.receive(deadline)?),
+            // A renewal that found its key gone goes on to ask why, and other renewals follow (invariant 7).
+            Some(_) if self.via == Via::Reserved => match is_blocked(connection, deadline)? {
+                true => return Ok(Answers::Last(replies)),
+                false => None,
+            },
             Some(_) => {
                 connection.owe(Receipt::new(drop));
                 None
@@ -140,5 +143,13 @@ impl<'a> Pipeline<'a> {
             (cmd("WAIT").arg(replicas).arg(patience)).write_packed_command(&mut packed);
         }
         connection.send(&[&packed], expected, self.deadline)
+    }
+}
+
+/// Reads the reply to a WAIT that nobody needs, and says whether it is slow to come.
+fn is_blocked(connection: &mut Connection, deadline: Instant) -> io::Result<bool> {
+    match connection.receive(deadline.min(Instant::now() + NEEDLESS_WAIT)) {
+        Err(error) if error.kind() == io::ErrorKind::TimedOut => Ok(true),
+        outcome => outcome.map(|_| false),
     }
 }

@@ -45,12 +45,15 @@ fn a_renewal_that_finds_the_lock_lost_needs_no_replica() -> Result<()> {
         .replica_acks(1)
         .request_timeout(PATIENCE)
         .build()?;
-    let guard = client.mutex("a").lease(secs(600)).lock()?;
+    // By the second, the server has the script and the renewals have their own connection.
+    let guards = ["a", "b"].map(|name| client.mutex(name).lease(secs(600)).lock().unwrap());
     replica.kill();
-    server.query::<()>(&["DEL", "a"]);
-    // The server's notice of the deletion brings the renewal forward.
-    within(SLACK, || await_end(&guard.watch()));
-    fails(guard.ensure_held(), Lost, "key is gone");
+    for guard in &guards {
+        server.query::<()>(&["DEL", guard.name()]);
+        // The server's notice of the deletion brings the renewal forward.
+        within(SLACK, || await_end(&guard.watch()));
+        fails(guard.ensure_held(), Lost, "key is gone");
+    }
     Ok(())
 }
 
