@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
-use std::{iter, thread};
+use std::{io, iter, thread};
 
 use redis::{Cmd, Value};
 
@@ -15,7 +15,7 @@ use super::handshake::Peer;
 use super::pool::{Link, Pool, PooledLink, new_pool};
 use super::request::{Request, Script};
 use crate::rt::Runtime;
-use crate::{Error, Result};
+use crate::{Error, ErrorKind, Result};
 
 /// A connection that has rested for less than this is used without a look at it.
 const IDLE: Duration = Duration::from_micros(500);
@@ -235,7 +235,12 @@ impl Connections {
     }
 
     pub(super) fn unanswered(&self) -> Error {
-        Error::unavailable(format!("no reply from {} while connecting", self.address))
+        let context = format!("no reply from {} while connecting", self.address);
+        Error::caused(
+            ErrorKind::Unavailable,
+            context,
+            io::Error::from(io::ErrorKind::TimedOut),
+        )
     }
 
     pub(super) fn put_back(&self, link: &mut Link, connection: Connection) {
