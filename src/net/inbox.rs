@@ -4,6 +4,7 @@
 
 use std::io::{self, ErrorKind, Read};
 use std::mem;
+use std::str::FromStr;
 
 use redis::{Parser, Value};
 
@@ -76,7 +77,14 @@ impl Inbox {
     }
 
     fn parse(&mut self, start: usize, end: usize) -> io::Result<Value> {
-        (self.parser.parse_value(&self.buffer[start..end])).map_err(|_| not_redis())
+        let reply = &self.buffer[start..end];
+        // Most replies are a token or a flag, and the parser clears 8 KiB for each reply.
+        if let [b':', digits @ .., b'\r', b'\n'] = reply
+            && let Some(number) = number(digits)
+        {
+            return Ok(Value::Int(number));
+        }
+        self.parser.parse_value(reply).map_err(|_| not_redis())
     }
 
     fn has_whole_reply(&mut self) -> io::Result<bool> {
@@ -95,7 +103,7 @@ impl Inbox {
                     ))),
                 };
             };
-            let (body, items) = match (unread[0], count(&unread[1..length - 2])) {
+            let (body, items) = match (unread[0], number::<usize>(&unread[1..length - 2])) {
                 (b'$', Some(bytes)) => (bytes.saturating_add(2), 0),
                 (b'*' | b'>', Some(items)) => (0, items),
                 (b'%', Some(pairs)) => (0, pairs.saturating_mul(2)),
@@ -138,8 +146,8 @@ fn line_length(bytes: &[u8]) -> Option<usize> {
     Some(pairs.position(|pair| pair == b"\r\n")? + 2)
 }
 
-/// `None` for the -1 of a nil, and for what the parser will refuse.
-fn count(digits: &[u8]) -> Option<usize> {
+/// `None` for a length of -1, which is a nil, and for what the parser will refuse.
+fn number<T: FromStr>(digits: &[u8]) -> Option<T> {
     str::from_utf8(digits).ok()?.trim().parse().ok()
 }
 
@@ -171,6 +179,7 @@ mod tests {
         let nested = format!("*3\r\n{string}*0\r\n*-1\r\n");
         let replies = [
             "+OK\r\n",
+            ":-9007199254740993\r\n",
             &string,
             "$-1\r\n",
             &nested,

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
 use std::task::Waker;
+use std::thread::Thread;
 use std::time::Instant;
 use std::{mem, thread};
 
@@ -26,14 +27,18 @@ struct Shared<T> {
 
 struct Contents<T> {
     value: Option<T>,
-    wakers: BTreeMap<u64, Waker>,
+    waiting: Woken,
     last_id: u64,
 }
 
 /// Those who waited for a promise, and must now be woken.
 #[must_use]
 #[derive(Default)]
-pub(crate) struct Woken(BTreeMap<u64, Waker>);
+pub(crate) struct Woken {
+    /// Most promises are waited for by one thread, which then allocates nothing.
+    thread: Option<Thread>,
+    wakers: BTreeMap<u64, Waker>,
+}
 
 /// Dropping it withdraws the waker. One that is being woken just then can still run afterwards.
 pub(crate) struct Subscription(Arc<dyn Subscribed>, u64);
@@ -48,7 +53,7 @@ impl<T: Send + 'static> Promise<T> {
             is_settled: AtomicBool::new(false),
             state: Mutex::new(Contents {
                 value: None,
-                wakers: BTreeMap::new(),
+                waiting: Woken::default(),
                 last_id: 0,
             }),
         }))
@@ -66,16 +71,16 @@ impl<T: Send + 'static> Promise<T> {
             return Woken::default();
         }
         state.value = Some(value);
-        Woken(mem::take(&mut state.wakers))
+        mem::take(&mut state.waiting)
     }
 
     /// Settles it with no value, and drops any value that it has or is given later.
     pub(crate) fn close(&self) -> Woken {
         let mut state = self.0.state.lock();
         self.0.is_settled.store(true, SeqCst);
-        let (_value, wakers) = (state.value.take(), mem::take(&mut state.wakers));
+        let (_value, waiting) = (state.value.take(), mem::take(&mut state.waiting));
         drop(state);
-        Woken(wakers)
+        waiting
     }
 
     pub(crate) fn is_settled(&self) -> bool {
@@ -98,14 +103,23 @@ impl<T: Send + 'static> Promise<T> {
         let (waker, mut state) = (waker.clone(), self.0.state.lock());
         state.last_id += 1;
         let id = state.last_id;
-        state.wakers.insert(id, waker);
+        state.waiting.wakers.insert(id, waker);
         Subscription(self.0.clone(), id)
     }
 
     /// Blocks until the promise is settled or `until` comes. It never yields the processor.
     pub(crate) fn wait(&self, until: impl Into<Option<Instant>>) -> &Self {
         let (until, thread) = (until.into(), thread::current());
-        let _subscription = self.subscribe(&wakers::calling(move || thread.unpark()));
+        let mut state = self.0.state.lock();
+        let is_first = state
+            .waiting
+            .thread
+            .get_or_insert_with(|| thread.clone())
+            .id()
+            == thread.id();
+        drop(state);
+        let _subscription =
+            (!is_first).then(|| self.subscribe(&wakers::calling(move || thread.unpark())));
         while !self.is_settled() {
             match until.map(|until| until - Instant::now()) {
                 Some(left) if left.is_zero() => break,
@@ -150,11 +164,12 @@ impl<T: Send + 'static> Default for Promise<T> {
 impl Woken {
     #[cfg(feature = "async")]
     pub(super) fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.thread.is_none() && self.wakers.is_empty()
     }
 
     pub(crate) fn wake(self) {
-        for waker in self.0.into_values() {
+        self.thread.inspect(Thread::unpark);
+        for waker in self.wakers.into_values() {
             threads::shield(|| waker.wake());
         }
     }
@@ -162,7 +177,7 @@ impl Woken {
 
 impl<T: Send> Subscribed for Shared<T> {
     fn withdraw(&self, id: u64) -> Option<Waker> {
-        self.state.lock().wakers.remove(&id)
+        self.state.lock().waiting.wakers.remove(&id)
     }
 }
 
