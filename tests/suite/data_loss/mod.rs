@@ -5,6 +5,7 @@ mod eviction;
 mod failovers;
 mod records;
 mod restarts;
+mod snapshots;
 
 use leasehold::{Format, Lease};
 

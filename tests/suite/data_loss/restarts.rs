@@ -1,4 +1,4 @@
-//! A server that restarts empty, or from a stale snapshot.
+//! A server that restarts empty.
 
 use fixture::{Action, Rule, contains};
 use leasehold::EventKind;
@@ -117,66 +117,6 @@ fn an_idle_client_tells_a_newcomer_of_the_restart() {
     let lock = direct(&server).mutex("a");
     fails(lock.try_lock(), Unavailable, "may have lost locks");
     fails(lock.try_lock_for(SHORT), Unavailable, HELD_BACK);
-}
-
-#[test]
-fn a_marker_that_a_snapshot_brings_back_shows_the_restart_to_a_newcomer() {
-    let server = Server::start();
-    drop(direct(&server));
-    server.query::<()>(&["SAVE"]);
-    server.restart_from_snapshot();
-    fails(
-        direct(&server).mutex("a").try_lock(),
-        Unavailable,
-        HELD_BACK,
-    );
-}
-
-#[test]
-fn holders_displace_those_that_a_stale_snapshot_brings_back() -> Result<()> {
-    let server = Server::start();
-    let client = direct(&server);
-    let stale = hold_every_kind(&client)?;
-    let stale_writer = client.rw_lock("turned").write()?;
-    server.query::<()>(&["SAVE"]);
-    drop((stale, stale_writer));
-    let holds = hold_every_kind(&client)?;
-    let reader = client.rw_lock("turned").read()?;
-    server.restart_from_snapshot();
-    await_reclaims(&client, holds.len() as u64 + 1);
-    assert_eq!(client.stats().lost, 0);
-    reader.unlock()?;
-    drop(holds);
-    // A stale reader or permit cannot be told from a live one, and expires by itself.
-    assert_eq!(lock_keys(&server), ["permits", "read"]);
-    Ok(())
-}
-
-#[test]
-fn a_writer_that_has_become_a_reader_comes_back_as_one() -> Result<()> {
-    for has_snapshot in [false, true] {
-        let server = Server::start();
-        let (client, other) = (direct(&server), direct(&server));
-        let lock = client.rw_lock("a");
-        let (writer, reader) = (lock.write()?, lock.read()?);
-        server.query::<()>(&["SAVE"]);
-        writer.unlock()?;
-        let second = other.rw_lock("a");
-        let second = elsewhere(|| second.read().map(|guard| guard.fencing_token()));
-        assert!(second? > reader.fencing_token());
-        if has_snapshot {
-            server.restart_from_snapshot()
-        } else {
-            server.restart()
-        }
-        eventually("the reader to be one again", || {
-            server
-                .query::<Option<f64>>(&["ZSCORE", "a", "read"])
-                .is_some()
-        });
-        reader.unlock()?;
-    }
-    Ok(())
 }
 
 #[test]

@@ -103,7 +103,8 @@ end
 local function call_in(as, waiter)
   local expiry = tonumber(redis.call('ZSCORE', tickets, waiter))
   leave_line(waiter)
-  if expiry then
+  -- Invariant 2: a ticket can outlive its wait, and must not shorten the lease of a holder.
+  if expiry and not (state and expiry_of(waiter)) then
     enter(as, waiter, expiry)
     if waiter ~= member then
       -- That list is in this slot but undeclared, so a migration or a strict server can refuse it.

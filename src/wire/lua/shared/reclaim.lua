@@ -8,6 +8,8 @@ write_even_if_full()
 if not load() then
   return 0
 end
+-- A stale snapshot may show it as a waiter still.
+leave_line(member)
 local expiry = state and expiry_of(member)
 if expiry then
   set_expiry(member, math.max(expiry, now + ARGV[3]))
