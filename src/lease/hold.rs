@@ -271,15 +271,14 @@ impl Hold {
         if tenure.granted.elapsed() < tenure.terms.min_hold || !tenure.is_live() {
             return Ok(());
         }
-        let downgraded = core.store.downgrade(&tenure.claim, core.request_deadline());
-        downgraded
-            .map(|()| tenure.note_downgrade())
-            .inspect_err(|error| {
-                let name = tenure.claim.name.as_str();
-                core.reporter.warn(format_args!(
-                    "lock {name:?}: other readers must wait for this one: {error}"
-                ));
-            })
+        // It may run with no reply. If it does not run, the next renewal or reclaim stores the mode.
+        tenure.note_downgrade();
+        (core.store.downgrade(&tenure.claim, core.request_deadline())).inspect_err(|error| {
+            let name = tenure.claim.name.as_str();
+            core.reporter.warn(format_args!(
+                "lock {name:?}: other readers must wait for this one: {error}"
+            ));
+        })
     }
 }
 

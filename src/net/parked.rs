@@ -9,13 +9,13 @@ use redis::Value;
 use super::abilities::Ability;
 use super::connection::Connection;
 use super::failure;
-use super::pipeline::Pipeline;
+use super::pipeline::{PROMPTLY, Pipeline};
 use super::pool::PooledLink;
 use super::reply::Reply;
 use super::request::{Request, Via};
 use super::server::Server;
 use super::socket::Socket;
-use super::witness::{PROMPTLY, Witness};
+use super::witness::Witness;
 use crate::rt::clock::Moment;
 use crate::{Error, Result};
 

@@ -14,8 +14,11 @@ use super::request::{ReplySize, Request, Via};
 /// Most requests take fewer bytes than this.
 const USUAL_SIZE: usize = 640;
 
-/// How long a WAIT that nobody needs may block a connection that is wanted again at once.
-const NEEDLESS_WAIT: Duration = Duration::from_millis(20);
+/// How long a write waits for a replica that it can do without.
+pub(super) const PROMPTLY: Duration = Duration::from_millis(100);
+
+/// How long a script that must be sent again waits for the WAIT before it.
+const WAIT_BEFORE_RESENDING: Duration = Duration::from_millis(20);
 
 /// Requests that travel together.
 #[derive(Clone, Copy)]
@@ -69,7 +72,8 @@ impl<'a> Pipeline<'a> {
             .map(|(reply, request)| (reply, *request))
             .unzip();
         if !missing.is_empty() && !self.has_sources {
-            if wait.is_some() && is_blocked(connection, deadline)? {
+            let soon = deadline.min(Instant::now() + WAIT_BEFORE_RESENDING);
+            if wait.is_some() && is_blocked(connection, soon)? {
                 return Ok(Answers::Blocked(replies));
             }
             // A renewal has no caller with a bound, and giving up on a server that answers could lose a lock.
@@ -91,10 +95,12 @@ impl<'a> Pipeline<'a> {
         let acknowledged = match wait {
             Some(_) if is_needed => Some(connection.receive(deadline)?),
             // A renewal that found its key gone goes on to ask why, and other renewals follow (invariant 7).
-            Some(_) if self.via == Via::Reserved => match is_blocked(connection, deadline)? {
-                true => return Ok(Answers::Last(replies)),
-                false => None,
-            },
+            Some(wait) if self.via == Via::Reserved && wait.patience > PROMPTLY => {
+                match is_blocked(connection, deadline.min(Instant::now() + PROMPTLY))? {
+                    true => return Ok(Answers::Last(replies)),
+                    false => None,
+                }
+            }
             Some(_) => {
                 connection.owe(Receipt::new(drop));
                 None
@@ -146,9 +152,9 @@ impl<'a> Pipeline<'a> {
     }
 }
 
-/// Reads the reply to a WAIT that nobody needs, and says whether it is slow to come.
-fn is_blocked(connection: &mut Connection, deadline: Instant) -> io::Result<bool> {
-    match connection.receive(deadline.min(Instant::now() + NEEDLESS_WAIT)) {
+/// Reads the reply to a WAIT that nobody needs, and says whether it has yet to come by `soon`.
+fn is_blocked(connection: &mut Connection, soon: Instant) -> io::Result<bool> {
+    match connection.receive(soon) {
         Err(error) if error.kind() == io::ErrorKind::TimedOut => Ok(true),
         outcome => outcome.map(|_| false),
     }

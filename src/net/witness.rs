@@ -10,13 +10,10 @@ use super::connections::Connections;
 use super::continuity::life::Life;
 use super::failure;
 use super::handshake::Peer;
-use super::pipeline::Wait;
+use super::pipeline::{PROMPTLY, Wait};
 use super::request::Request;
 use crate::rt::clock::Moment;
 use crate::{Error, ErrorKind, Result};
-
-/// How long a write waits for a replica that it can do without.
-pub(super) const PROMPTLY: Duration = Duration::from_millis(100);
 
 /// It is made just before a pipeline with replicated requests is written.
 #[derive(Clone)]

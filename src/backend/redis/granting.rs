@@ -93,8 +93,7 @@ impl RedisStore {
             confirmed: sent,
             until: sent,
         };
-        // A reclaim of a key that is still ours only raises the counter. A token has been granted in
-        // this slot, so it cannot bring a lapsed key back.
+        // With 0 as the start of the server's life, a reclaim only raises the counter.
         let raise = calls::reclaim(request.claim, &title, Duration::ZERO, 0);
         match parse_renewal(
             self.call(&request.claim.name, &raise, request.deadline)?

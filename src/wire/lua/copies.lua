@@ -67,16 +67,21 @@ local finish = (function()
     end
   end
 
+  -- When the last holder of a shared lock that has no TTL expires. False for any other key.
+  local function last_expiry(key)
+    local kind = redis.call('TYPE', key).ok == 'zset' and redis.call('PTTL', key) == -1
+        and redis.call('ZRANGEBYSCORE', key, '-1e10', -1, 'LIMIT', 0, 1)[1] or ''
+    local is_lock = kind == 'read' or kind == 'write' or string.find(kind, '^permits:%d+$')
+    return is_lock and redis.call('ZRANGE', key, -1, -1, 'WITHSCORES')[2]
+  end
+
   -- A shared lock's entry can be out of date, as a renewal during a migration does not write it.
   local function remove(member)
     local shared = string.match(member, '^shared (.*)$')
-    local kind = shared and redis.call('TYPE', shared).ok == 'zset' and redis.call('PTTL', shared) == -1
-        and redis.call('ZRANGEBYSCORE', shared, '-1e10', -1, 'LIMIT', 0, 1)[1] or ''
-    local is_lock = kind == 'read' or kind == 'write' or string.find(kind, '^permits:%d+$')
-    local last = is_lock and redis.call('ZRANGE', shared, -1, -1, 'WITHSCORES')[2]
+    local last = shared and last_expiry(shared)
     if last and tonumber(last) >= now then
       return redis.call('ZADD', register, last, member)
-    elseif is_lock or not shared then
+    elseif last or not shared then
       redis.call('DEL', shared or string.match(member, '^copy (.*)$'))
     end
     redis.call('ZREM', register, member)
@@ -105,6 +110,10 @@ local finish = (function()
       restore(entry, expiry - now)
     end
     entry.value, entry.ttl, entry.type = describe(entry)
+    -- It would have expired, and the script may be for another kind of lock, which cannot clear it.
+    if entry.type == 'zset' and tonumber(last_expiry(entry.key) or now) < now then
+      remove('shared ' .. entry.key)
+    end
   end
 
   -- Only what the script wrote is copied, so another library's lock never is.

@@ -1,6 +1,6 @@
 //! A server whose clock steps. The proxy shifts what scripts and INFO see of it.
 
-use fixture::Rule;
+use fixture::{Action, Rule};
 
 use super::*;
 
@@ -80,4 +80,23 @@ fn tokens_rise_after_a_step_back_even_if_the_counter_is_gone() -> Result<()> {
     // The counter has been raised, so a client that knew nothing is covered too.
     assert!(rival(&proxied(&server, usual).mutex("a")).fencing_token() > after[0]);
     Ok(())
+}
+
+#[test]
+fn a_grant_that_lapses_before_its_token_is_raised_leaves_the_next_holder_alone() -> Result<()> {
+    let server = Server::start();
+    let patient = |builder: ClientBuilder| builder.request_timeout(PATIENCE);
+    let [slow, next] = [(); 2].map(|()| proxied(&server, patient).mutex("a"));
+    slow.lock()?.unlock().and(next.lock()?.unlock())?;
+    step(&server, -STEP);
+    server.query::<()>(&["FLUSHALL"]);
+    let is_raise = |it: &[u8]| wire::acquire(it) && it.ends_with(b"$1\r\n0\r\n");
+    let raise = server.proxy().on(is_raise, Action::HoldRequest);
+    let attempt = task(move || slow.try_lock().map(drop));
+    raise.wait();
+    server.query::<()>(&["DEL", "a"]);
+    let guard = next.lock()?;
+    raise.release();
+    assert!(attempt.join().is_err());
+    guard.unlock()
 }

@@ -204,3 +204,43 @@ fn a_server_that_may_evict_any_key_is_refused_unless_that_is_accepted() -> Resul
     server.query::<()>(&["CONFIG", "SET", "maxmemory", "0"]);
     direct(&server).mutex("a").lock()?.unlock()
 }
+
+#[test]
+fn a_shared_lock_whose_holder_has_died_does_not_keep_its_name_from_other_kinds() -> Result<()> {
+    let server = evicting("volatile-lru");
+    let client = direct(&server);
+    let dead = client.semaphore("a", 3).fixed_lease(SHORT).acquire()?;
+    dead.leave_to_expire()?;
+    eventually("a mutex to get the name", || {
+        client.mutex("a").try_lock().is_ok()
+    });
+    assert!(without_expiry(&server).is_empty());
+    Ok(())
+}
+
+#[test]
+fn a_dead_writer_whose_ticket_was_evicted_holds_no_reader_back() -> Result<()> {
+    let server = evicting("volatile-lru");
+    let lock = direct(&server).rw_lock("a");
+    let _reader = lock.read()?;
+    server.query::<()>(&["ZADD", &helper_key(&server, "queue-rw"), "1", "1 id=ab"]);
+    elsewhere(|| lock.try_read_for(SLACK).map(drop))
+}
+
+#[test]
+fn a_permit_that_comes_back_too_late_is_told_even_if_the_counter_was_evicted() -> Result<()> {
+    let server = evicting("volatile-lru");
+    let client = proxied(&server, usual);
+    let late = client.semaphore("a", 1).lease(secs(600)).acquire()?;
+    server.proxy().refuse();
+    server.restart();
+    let rival = direct(&server).semaphore("a", 1).lease(SHORT).acquire()?;
+    rival.extend_to(secs(600))?;
+    server.query::<()>(&["DEL", &helper_key(&server, "token").replace(":a", "")]);
+    server.proxy().heal();
+    eventually("the holder to hear", || {
+        client.stats().reclaimed > 0 || !late.is_held()
+    });
+    assert!(!late.is_held());
+    rival.release()
+}

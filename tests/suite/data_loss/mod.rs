@@ -47,6 +47,12 @@ fn hold_every_kind(client: &Client) -> Result<Vec<Box<dyn leasehold::Held>>> {
     Ok(holds)
 }
 
+/// A helper key of the lock "a", which must be the only one that has been taken.
+fn helper_key(server: &Server, part: &str) -> String {
+    let counter = server.keys().into_iter().find(|it| it.ends_with(":token"));
+    counter.unwrap().replace("token", &format!("{part}:a"))
+}
+
 fn await_reclaims(client: &Client, count: u64) {
     eventually("the holders to reclaim", || {
         client.stats().reclaimed >= count

@@ -1,5 +1,7 @@
 //! A server that restarts from a stale snapshot.
 
+use fixture::{Direction, Rule};
+
 use super::*;
 
 #[test]
@@ -72,17 +74,8 @@ fn shared(client: &Client, line: &str) -> Result<Box<dyn leasehold::Held>> {
 
 /// Gives the holders of "a" the tickets that they had while they waited, and gives those keys.
 fn put_in_line(server: &Server, line: &str) -> [String; 2] {
-    let counter = server.keys().into_iter().find(|it| it.ends_with(":token"));
-    let key = |part: &str| {
-        counter
-            .as_ref()
-            .unwrap()
-            .replace("token", &format!("{part}:a"))
-    };
-    let keys = [
-        key(line),
-        key(&format!("tickets-{}", line.split_once('-').unwrap().1)),
-    ];
+    let tickets = format!("tickets-{}", line.split_once('-').unwrap().1);
+    let keys = [line, &tickets].map(|part| helper_key(server, part));
     let holders = server.query::<Vec<String>>(&["ZRANGEBYSCORE", "a", "0", "+inf"]);
     let expiry = (std::time::UNIX_EPOCH.elapsed().unwrap() + secs(10)).as_millis();
     for holder in &holders {
@@ -124,4 +117,64 @@ fn a_holder_that_reclaims_gives_up_the_ticket_that_a_snapshot_brings_back() -> R
         assert!(hold.is_held() && !keys.iter().any(|it| exists(&server, it)));
     }
     Ok(())
+}
+
+#[test]
+fn an_extension_that_a_snapshot_lacks_is_written_again() -> Result<()> {
+    let server = Server::start();
+    let client = direct(&server);
+    let holds = [
+        client.mutex("a").fixed_lease(secs(60)).lock()?,
+        client.rw_lock("b").lease(secs(60)).write()?,
+    ];
+    server.query::<()>(&["SAVE"]);
+    holds.iter().try_for_each(|it| it.extend_to(secs(600)))?;
+    server.restart_from_snapshot();
+    for hold in &holds {
+        eventually("the key to outlast its holder", || {
+            time_left(&server, hold.name()) >= hold.remaining()
+        });
+        assert!(hold.is_held());
+    }
+    Ok(())
+}
+
+#[test]
+fn a_writer_whose_downgrade_got_no_reply_comes_back_as_a_reader() -> Result<()> {
+    let server = Server::start();
+    let client = proxied(&server, usual);
+    let lock = client.rw_lock("a");
+    let (writer, reader) = (lock.write()?, lock.read()?);
+    server.proxy().black_hole(Direction::Replies);
+    assert_eq!(kind(writer.unlock()), Unavailable);
+    server.restart();
+    server.proxy().heal();
+    await_reclaims(&client, 1);
+    assert!(
+        server
+            .query::<Option<f64>>(&["ZSCORE", "a", "read"])
+            .is_some()
+    );
+    reader.unlock()
+}
+
+#[test]
+fn a_waiter_that_a_stale_ticket_has_let_in_gives_way_to_the_holder() -> Result<()> {
+    let server = Server::start();
+    let client = proxied(&server, usual);
+    let guard = client.rw_lock("a").write()?;
+    // The waiter enters just before the reclaim, whose last argument is when the server's life began.
+    server.proxy().add(Rule::in_scripts(
+        "if command == 'ZREM' and KEYS[6] and #ARGV == 6 and redis.call('EXISTS', 'a') == 0 then
+           local now = redis.call('TIME')[1] * 1000
+           local since = string.format('-%.0f', math.max(math.floor(ARGV[6] / 1000), now - 100))
+           local expiry = string.format('%.0f', now + 60000)
+           redis.call('ZADD', 'a', -1, 'write', expiry, '1 id=ab', since, 'since ab')
+         end",
+    ));
+    server.restart();
+    eventually("the holder to hear", || {
+        client.stats().reclaimed > 0 || !guard.is_held()
+    });
+    guard.unlock()
 }

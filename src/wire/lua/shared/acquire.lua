@@ -29,10 +29,10 @@ local expiry = state and expiry_of(member)
 if expiry then
   set_expiry(member, math.max(expiry, now + ttl))
 elseif has_room(kind, member) and (role == 'join' and state or not redis.call('ZRANGE', queue, 0, 0)[1]) then
+  enter(kind, member, now + ttl)
   if role == 'join' then
     leave_line(member)
   end
-  enter(kind, member, now + ttl)
 else
   if role ~= 'try' then
     local line = kind == 'read' and readers or queue

@@ -124,6 +124,11 @@ local function admit(after_writer)
     leave_line(waiter)
   end
   local head = redis.call('ZRANGE', queue, 0, 0, 'WITHSCORES')
+  -- A ticket may have been evicted. If its waiter is alive, it takes another.
+  while head[1] and not redis.call('ZSCORE', tickets, head[1]) do
+    leave_line(head[1])
+    head = redis.call('ZRANGE', queue, 0, 0, 'WITHSCORES')
+  end
   if not total and state ~= 'write' then
     local before = not after_writer and head[2] or '+inf'
     for _, reader in ipairs(redis.call('ZRANGEBYSCORE', readers, 0, before)) do

@@ -20,15 +20,31 @@ if is_buried(private) or has_granted(counter) then
   return 0
 end
 
--- A stale permit cannot be told from a live one. All of them stay, which only keeps new holders out.
-if (began == '' or not total) and not has_room(kind, member) then
-  -- Only holds from before ours can be ones that a stale snapshot brought back.
-  local latest = redis.call('ZRANGE', lock, 0, 0, 'WITHSCORES')[2]
-  if began == '' or math.floor(-latest) > since then
+-- Whether a holder that entered at this time may be live, and so have the better right.
+local function outranks(entered)
+  local is_of_this_life = entered >= millis(began) and entered <= now
+  -- The counter shows no grant, so it is a waiter whom a stale ticket let in, unless that was evicted.
+  if is_of_this_life and entered > now - TICKET_TTL and not KEYS.keep then
+    return false
+  end
+  -- A stale permit cannot be told from a live one. All of them stay, which only keeps new holders out.
+  return is_of_this_life or (not total and entered > since)
+end
+
+if not has_room(kind, member) then
+  if began == '' then
     return 0
   end
-  redis.call('DEL', lock)
-  state, used = nil, 0
+  local entries = redis.call('ZRANGEBYSCORE', lock, '-inf', '(' .. KIND_FLOOR, 'WITHSCORES')
+  for index = 2, #entries, 2 do
+    if outranks(math.floor(-entries[index])) then
+      return 0
+    end
+  end
+  if not total then
+    redis.call('DEL', lock)
+    state, used = nil, 0
+  end
 end
 enter(kind, member, now + ARGV[3])
 redis.call('ZADD', lock, digits(-since), 'since ' .. id_of(member))
