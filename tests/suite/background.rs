@@ -185,6 +185,7 @@ fn a_loop_of_locks_and_drops_still_leaves_gaps_for_other_libraries() {
 }
 
 #[test]
+#[ignore = "slow: run scripts/test --all"]
 fn many_drops_in_a_row_are_all_sent_before_any_reply_is_read() -> Result<()> {
     let server = Server::start();
     let guard = patient(&server)

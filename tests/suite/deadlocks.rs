@@ -245,6 +245,7 @@ fn readers_that_renew_out_of_step_do_not_hide_their_cycle() {
 }
 
 #[test]
+#[ignore = "slow: run scripts/test --all"]
 fn a_note_that_has_outlived_its_wait_closes_no_cycle() {
     let server = Server::start();
     let client = direct(&server);

@@ -70,6 +70,7 @@ fn renewal_stops_at_a_drop_whose_release_keeps_failing() -> Result<()> {
 }
 
 #[test]
+#[ignore = "slow: run scripts/test --all"]
 fn a_silent_server_is_given_up_on_at_the_outage_timeout() {
     // If the first request, or one that outlasts the limit, were not counted, each would add 6 s.
     let (server, request, limit) = (Server::start(), secs(6), secs(7));
@@ -245,6 +246,7 @@ fn renewal_finds_the_one_open_connection_beneath_an_empty_link() -> Result<()> {
 }
 
 #[test]
+#[ignore = "slow: run scripts/test --all"]
 fn a_login_that_another_connection_lacks_does_not_stop_renewal() -> Result<()> {
     let server = Server::start();
     let client = proxied(&server, usual);
@@ -280,6 +282,7 @@ fn a_server_at_its_connection_limit_still_renews_and_releases() -> Result<()> {
 }
 
 #[test]
+#[ignore = "slow: run scripts/test --all"]
 fn renewal_connects_anew_once_its_server_is_found_demoted() -> Result<()> {
     let (server, primary) = (Server::start(), Server::start());
     let client = proxied(&server, usual);

@@ -103,6 +103,7 @@ fn a_pool_that_is_stuck_starves_no_renewal() -> Result<()> {
 }
 
 #[test]
+#[ignore = "slow: run scripts/test --all"]
 fn a_failed_renewal_does_not_wait_out_its_time_for_a_stuck_pool() -> Result<()> {
     let server = Server::start();
     let client = proxied(&server, |builder| {
@@ -155,6 +156,7 @@ fn flushing_scripts_and_killing_connections_mid_hold_changes_nothing() -> Result
 }
 
 #[test]
+#[ignore = "slow: run scripts/test --all"]
 fn a_renewal_connection_that_was_closed_before_its_first_use_fails_no_renewal() -> Result<()> {
     let server = Server::start();
     let client = proxied(&server, usual);

@@ -103,7 +103,6 @@ fn an_outage_is_one_warning_when_it_begins_and_one_when_it_ends() {
 }
 
 #[test]
-#[ignore = "slow: run scripts/test --all"]
 fn a_chain_of_causes_names_the_cause_once() -> Result<()> {
     #[track_caller]
     fn check(error: Error, cause: &str) {

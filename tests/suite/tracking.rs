@@ -216,6 +216,7 @@ fn the_watcher_does_not_keep_a_stuck_waiters_grant_alive() -> Result<()> {
 }
 
 #[test]
+#[ignore = "slow: run scripts/test --all"]
 fn a_waiter_behind_a_foreign_holder_sends_under_three_requests_a_second() -> Result<()> {
     let holders: [(Format, &[&str]); 2] = [
         (Format::Plain, &["SET", "a", "theirs"]),
@@ -318,6 +319,7 @@ fn finished_holds_and_waits_leave_no_key_tracked() -> Result<()> {
 }
 
 #[test]
+#[ignore = "slow: run scripts/test --all"]
 fn a_holders_watch_follows_its_slot_without_waiting_for_a_renewal() -> Result<()> {
     let cluster = fixture::Cluster::launch(&fixture::Setup {
         failure_timeout: PATIENCE,
@@ -346,6 +348,7 @@ fn a_holders_watch_follows_its_slot_without_waiting_for_a_renewal() -> Result<()
 }
 
 #[test]
+#[ignore = "slow: run scripts/test --all"]
 fn a_server_that_closes_idle_connections_closes_the_watchers_only_once() -> Result<()> {
     let server = Server::start_with(&["--timeout", "1"]);
     let guard = proxied(&server, usual).mutex("a").lease(LONG).lock()?;

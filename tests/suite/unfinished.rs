@@ -79,6 +79,7 @@ fn work_that_cannot_be_marked_does_not_begin_and_does_not_count() -> Result<()> 
 }
 
 #[test]
+#[ignore = "slow: run scripts/test --all"]
 fn a_mark_is_seen_while_its_slot_migrates() -> Result<()> {
     let cluster = Cluster::launch(&Setup {
         failure_timeout: PATIENCE,

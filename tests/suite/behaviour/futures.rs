@@ -38,6 +38,7 @@ behaviours! {
         assert_eq!(outcomes.iter().filter(|outcome| !outcome.replayed).count(), 1);
     }
 
+    #[ignore = "slow: run scripts/test --all"]
     fn futures_share_permits_and_reading_but_not_writing(world) {
         let total = if world.has_semaphores() { 3 } else { 1 };
         let (pool, book) = (world.client.semaphore("s", total), world.client.rw_lock("rw"));

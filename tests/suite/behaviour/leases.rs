@@ -12,6 +12,7 @@ behaviours! {
         waiter.join()?;
     }
 
+    #[ignore = "slow: run scripts/test --all"]
     fn a_fixed_lease_ends_under_a_guard_that_is_never_dropped(world) {
         let lock = world.client.mutex("a").lease(secs(30));
         let guard = lock.clone().fixed_lease(SHORT).lock()?;
@@ -23,6 +24,7 @@ behaviours! {
         successor.release()?;
     }
 
+    #[ignore = "slow: run scripts/test --all"]
     fn max_hold_ends_a_renewed_lease(world) {
         let (lock, other) = world.pair();
         let started = Instant::now();
@@ -53,6 +55,7 @@ behaviours! {
         assert!(lock.holder()?.unwrap().time_left().unwrap() > secs(50));
     }
 
+    #[ignore = "slow: run scripts/test --all"]
     fn the_outermost_hold_decides_and_nothing_leaks_into_the_next(world) {
         let renewed = world.client.mutex("a").lease(SHORT);
         let fixed = world.client.mutex("a").fixed_lease(SHORT);
@@ -97,6 +100,7 @@ behaviours! {
         }
     }
 
+    #[ignore = "slow: run scripts/test --all"]
     fn a_lock_left_to_expire_refuses_even_its_own_thread(world) {
         let lock = world.client.mutex("a").lease(SHORT);
         let started = Instant::now();

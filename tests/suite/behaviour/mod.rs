@@ -8,9 +8,10 @@ use leasehold::Holder;
 
 use crate::support::*;
 
-/// Turns each `fn name(world)` into a module with one test per store.
+/// Turns each `fn name(world)` into a module with one test per store. A case that is marked
+/// `#[ignore = "…"]` still runs in memory and on a single server.
 macro_rules! behaviours {
-    ($(fn $name:ident($world:ident) $body:block)*) => {$(
+    ($($(#[$slow:meta])? fn $name:ident($world:ident) $body:block)*) => {$(
         mod $name {
             use fixture::Topology;
 
@@ -23,14 +24,14 @@ macro_rules! behaviours {
             }
 
             behaviours!(@on memory, Memory);
-            behaviours!(@on custom, Custom);
+            behaviours!(@on custom, Custom $(, $slow)?);
             behaviours!(@on single, Real(Topology::Single));
             #[cfg(feature = "tls")]
-            behaviours!(@on tls, Real(Topology::Tls));
-            behaviours!(@on sentinel, Real(Topology::Sentinel));
-            behaviours!(@on cluster, Real(Topology::Cluster));
-            behaviours!(@on shards, Real(Topology::Shards));
-            behaviours!(@on quorum, Real(Topology::Quorum));
+            behaviours!(@on tls, Real(Topology::Tls) $(, $slow)?);
+            behaviours!(@on sentinel, Real(Topology::Sentinel) $(, $slow)?);
+            behaviours!(@on cluster, Real(Topology::Cluster) $(, $slow)?);
+            behaviours!(@on shards, Real(Topology::Shards) $(, $slow)?);
+            behaviours!(@on quorum, Real(Topology::Quorum) $(, $slow)?);
             behaviours!(@on lua_5_4, Lua54, ignore = "slow: run scripts/test --all");
             behaviours!(@on twemproxy, Real(Topology::Twemproxy), ignore = "needs twemproxy: run scripts/test --all");
             behaviours!(@on kvrocks, Real(Topology::Kvrocks), ignore = "needs Kvrocks: run scripts/test --all");

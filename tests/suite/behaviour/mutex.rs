@@ -180,6 +180,7 @@ behaviours! {
         assert!(!lock.is_locked()?);
     }
 
+    #[ignore = "slow: run scripts/test --all"]
     fn shutdown_ends_waits_and_waits_for_guards(world) {
         let (lock, other) = world.pair();
         let _rival = rival(&world.another().mutex("b"));

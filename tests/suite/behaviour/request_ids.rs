@@ -1,6 +1,7 @@
 use crate::support::*;
 
 behaviours! {
+    #[ignore = "slow: run scripts/test --all"]
     fn a_lease_moves_between_threads_and_is_not_reentrant(world) {
         let lock = world.client.mutex("a").lease(SHORT);
         let lease = elsewhere(|| lock.acquire_as("r 1"))?;

@@ -16,6 +16,7 @@ fn writer(lock: &RwLock) -> Task<Result<u64>> {
 }
 
 behaviours! {
+    #[ignore = "slow: run scripts/test --all"]
     fn readers_share_and_a_writer_is_alone(world) {
         let (lock, other) = (world.client.rw_lock("a").lease(SHORT), world.another().rw_lock("a"));
         let reading = lock.read()?;

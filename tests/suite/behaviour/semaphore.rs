@@ -3,6 +3,7 @@ use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
 use crate::support::*;
 
 behaviours! {
+    #[ignore = "slow: run scripts/test --all"]
     fn permits_are_capped_renewed_and_movable(world) {
         if !world.has_semaphores() {
             return Ok(());

@@ -45,6 +45,7 @@ behaviours! {
         assert!(world.list("").is_none_or(|holders| holders.is_empty()));
     }
 
+    #[ignore = "slow: run scripts/test --all"]
     fn the_latest_waiter_in_a_cycle_of_any_length_gets_the_error(world) {
         if sees_waits(world) {
             in_parallel(6, |index| {
@@ -55,6 +56,7 @@ behaviours! {
         }
     }
 
+    #[ignore = "slow: run scripts/test --all"]
     fn a_cycle_is_found_through_a_multi_lock_and_a_queued_writer(world) {
         if !sees_waits(world) {
             return Ok(());

@@ -8,6 +8,7 @@ use super::call;
 use crate::support::*;
 
 #[test]
+#[ignore = "slow: run scripts/test --all"]
 fn status_and_list_show_holders_on_a_cluster() -> Result<()> {
     let cluster = Deployment::start(Topology::Cluster);
     let (url, client) = (cluster.url(), Client::connect(cluster.url())?);

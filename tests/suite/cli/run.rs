@@ -170,6 +170,7 @@ fn a_command_that_makes_its_own_group_is_stopped_all_the_same() {
 }
 
 #[test]
+#[ignore = "slow: run scripts/test --all"]
 fn a_stop_from_the_terminal_does_not_stop_renewal() {
     let server = Server::start();
     let child = running(&server.url(), "4", "echo ready; read line");

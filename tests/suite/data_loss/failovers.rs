@@ -71,6 +71,7 @@ fn a_holder_reclaims_from_a_sentinel_replica_that_lagged() -> Result<()> {
 }
 
 #[test]
+#[ignore = "slow: run scripts/test --all"]
 fn a_holder_reclaims_from_a_cluster_replica_that_lagged() -> Result<()> {
     a_holder_reclaims_from_a_replica_that_lagged(Topology::Cluster)
 }

@@ -59,6 +59,7 @@ fn one_unexplained_error_is_no_missing_command() -> Result<()> {
 }
 
 #[test]
+#[ignore = "slow: run scripts/test --all"]
 fn a_server_that_turns_every_connection_away_gets_ten_a_second() {
     for rule in [
         Rule::hang_up("EVALSHA"),

@@ -117,6 +117,7 @@ fn a_migration_to_a_hung_node_delays_no_other_renewal() -> Result<()> {
 }
 
 #[test]
+#[ignore = "slow: run scripts/test --all"]
 fn a_sharded_url_that_names_a_clusters_nodes_lists_nothing() {
     let cluster = steady();
     let nodes = cluster.primaries().into_iter();
