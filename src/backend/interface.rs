@@ -34,6 +34,10 @@ pub(crate) trait Backend: Send + Sync + 'static {
 
     fn release(&self, request: &Release<'_>) -> Result<bool>;
 
+    /// Gives back what is left of a claim that a renewal has found lost, now that its holder knows. This
+    /// does not wait.
+    fn clear_lost(&self, _claim: &Claim) {}
+
     fn downgrade(&self, claim: &Claim, deadline: Instant) -> Result<()>;
 
     fn holders(&self, claim: &Claim, deadline: Instant) -> Result<Vec<Holder>>;

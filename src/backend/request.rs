@@ -160,6 +160,12 @@ impl<'a> Renew<'a> {
             title: None,
         }
     }
+
+    /// How long the key must last. A server that has lost writes may have it without its last
+    /// extension (invariant 2).
+    pub(crate) fn promised(&self) -> Duration {
+        (self.title).map_or(self.ttl, |title| self.ttl.max(title.until.left()))
+    }
 }
 
 /// A request to give a key up, after `keep`.

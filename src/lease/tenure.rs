@@ -64,6 +64,8 @@ struct Progress {
     found: Moment,
     /// The claim's mode, until a writer becomes a reader.
     mode: Mode,
+    /// The latest end that any renewal has asked for, whether or not it has been answered.
+    asked_until: Moment,
     /// The latest that the store could expire the key, whatever became of any request.
     latest_expiry: Moment,
     /// Whether the tenure may pass to another thread.
@@ -106,6 +108,7 @@ impl Tenure {
                 confirmed: grant.provisional.is_none().then_some(sent),
                 found: sent,
                 mode,
+                asked_until: sent,
                 latest_expiry: granted + terms.first_ttl(),
                 takes_turns: place.is_some() && terms.is_open_ended(),
                 last_token: grant.token,
@@ -232,7 +235,9 @@ impl Tenure {
             last_token: state.last_token,
             mode: state.mode,
             confirmed: state.found,
-            until: (Moment::now() + ttl_for(left)).max(self.granted + self.terms.min_hold),
+            until: (Moment::now() + ttl_for(left))
+                .max(self.granted + self.terms.min_hold)
+                .max(state.asked_until),
         })
     }
 
@@ -248,7 +253,8 @@ impl Tenure {
     pub(super) fn expect(&self, renew: &Renew<'_>) {
         let mut state = self.state.lock();
         let lands_by = Moment::now() + (renew.deadline - Instant::now());
-        state.latest_expiry = state.latest_expiry.max(lands_by + renew.ttl);
+        state.latest_expiry = state.latest_expiry.max(lands_by + renew.promised());
+        state.asked_until = state.asked_until.max(Moment::now() + renew.ttl);
     }
 
     /// Acts on the store's answer to a renewal for `ttl`, and says whether the tenure goes on.
@@ -268,6 +274,7 @@ impl Tenure {
             ),
             Renewal::Lost => {
                 self.lose(core, Ending::Removed);
+                core.store.clear_lost(&self.claim);
                 return false;
             }
         }

@@ -367,3 +367,27 @@ fn a_late_forget_spares_the_record_of_the_next_thread_in_line() -> Result<()> {
     assert_eq!(once.peek()?.as_deref(), Some(&b"newer"[..]));
     Ok(())
 }
+
+#[test]
+fn an_extension_that_lands_after_the_release_does_not_lengthen_a_min_hold() -> Result<()> {
+    let server = Server::start();
+    let (client, min_hold) = (proxied(&server, usual), secs(60));
+    let guards = [
+        client.mutex("a").min_hold(min_hold).lock()?,
+        client.rw_lock("b").min_hold(min_hold).write()?,
+    ];
+    for guard in guards {
+        let name = guard.name().to_owned();
+        guard.extend_to(ms(1))?;
+        let late = server
+            .proxy()
+            .on(fixture::contains("\r\n6061"), Action::HoldRequest);
+        assert_eq!(kind(guard.extend_to(secs(600))), Unavailable);
+        guard.unlock()?;
+        let before = server.calls("evalsha");
+        late.release();
+        eventually("the extension to land", || server.calls("evalsha") > before);
+        assert!(time_left(&server, &name) <= min_hold + SLACK, "{name}");
+    }
+    Ok(())
+}

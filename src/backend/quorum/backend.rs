@@ -50,6 +50,11 @@ impl Backend for Quorum {
         self.give_up(release)
     }
 
+    fn clear_lost(&self, claim: &Claim) {
+        let presence = self.held.lock().remove(&claim.id);
+        presence.inspect(|it| self.abandon(it, Instant::now()));
+    }
+
     fn downgrade(&self, claim: &Claim, deadline: Instant) -> Result<()> {
         self.become_reader(claim, deadline)
     }

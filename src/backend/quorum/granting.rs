@@ -25,6 +25,7 @@ const TURNS: u64 = 100;
 /// One member's grant.
 #[derive(Clone, Copy)]
 pub(super) struct Vote {
+    member: usize,
     token: u64,
     /// The member has the key at least until then.
     until: Moment,
@@ -50,7 +51,11 @@ pub(super) fn vote(
     presence.note_found(member, sent, until);
     presence.share(member).in_doubt |= grant.in_doubt;
     let token = grant.token.max(member.ensure_vote()? + 1);
-    Ok(Vote { token, until })
+    Ok(Vote {
+        member: member.index,
+        token,
+        until,
+    })
 }
 
 /// The first member that has answered, unless an earlier one is still awaited.
@@ -188,8 +193,6 @@ impl Quorum {
     /// Invariant 3: the token is the greatest of a majority's, and a majority of voters stores it before
     /// the holder sees it. The next holder's majority shares a member with that one, whatever
     /// the clocks say.
-    ///
-    /// This also gives every member the full lease, and the key if it lacks that.
     fn store_token(
         &self,
         request: &Acquire<'_>,
@@ -201,6 +204,46 @@ impl Quorum {
         let token = votes.iter().map(|it| it.token).max().unwrap_or_default();
         let spare = TURNS * u64::from(request.claim.mode == Mode::Mutex);
         presence.tokens.get_or_init(|| (token, token + spare));
+        // Invariant 1: the claim had a majority at one moment only if those members had its key both
+        // before a round and in it.
+        let (mut before, majority) = (
+            Vec::from_iter(votes.iter().map(|it| it.member)),
+            self.members.majority(),
+        );
+        loop {
+            let mut poll = self.write_everywhere(request, presence, sent);
+            poll.majority(|()| true)?;
+            let has_majority = |poll: &Poll<'_, ()>| {
+                let kept = poll.answers().filter(|(it, _)| before.contains(&it.index));
+                kept.count() >= majority
+            };
+            poll.linger(has_majority);
+            if has_majority(&poll) {
+                break;
+            }
+            before = poll.answers().map(|(it, _)| it.index).collect();
+        }
+        // If the votes have lapsed, another holder may have come between, with a greater token.
+        let live = votes.iter().filter(|it| it.until > Moment::now());
+        if live.count() < majority {
+            return Err(lapsed());
+        }
+        (self.held.lock()).insert(presence.claim.id, Arc::clone(presence));
+        Ok(Outcome::Granted(Grant {
+            sent: Some(sent),
+            reserved: spare,
+            ..Grant::new(token)
+        }))
+    }
+
+    /// Gives every member the tokens, the full lease, and the key if it lacks that. Only voters answer.
+    fn write_everywhere(
+        &self,
+        request: &Acquire<'_>,
+        presence: &Arc<Presence>,
+        sent: Moment,
+    ) -> Poll<'_, ()> {
+        let (ttl, deadline) = (request.ttl, request.deadline);
         let mut poll = Poll::new(&self.members, deadline);
         for member in &self.members.all {
             presence.ask(&mut poll, member, move |presence, member| {
@@ -218,18 +261,7 @@ impl Quorum {
                 member.ensure_vote().map(drop)
             });
         }
-        poll.majority(|()| true)?;
-        // If the votes have lapsed, another holder may have come between, with a greater token.
-        let live = votes.iter().filter(|it| it.until > Moment::now());
-        if live.count() < self.members.majority() {
-            return Err(lapsed());
-        }
-        (self.held.lock()).insert(presence.claim.id, Arc::clone(presence));
-        Ok(Outcome::Granted(Grant {
-            sent: Some(sent),
-            reserved: spare,
-            ..Grant::new(token)
-        }))
+        poll
     }
 }
 

@@ -88,17 +88,7 @@ impl Quorum {
         );
         // A key that had to be written may have been removed, which only the other members can show.
         poll.linger(|it| (all.clone()).all(|index| count(it, index, Kept::Held) >= majority));
-        let conclude = |index: usize| {
-            let Item {
-                claim, presence, ..
-            } = &items[index];
-            let verdict = verdict(&poll, index).ok_or_else(|| failure(&poll, index))?;
-            if let Some(presence) = presence.as_ref().filter(|_| verdict == Renewal::Lost) {
-                self.held.lock().remove(&claim.id);
-                self.abandon(presence, Instant::now());
-            }
-            Ok(verdict)
-        };
+        let conclude = |index| verdict(&poll, index).ok_or_else(|| failure(&poll, index));
         all.by_ref().map(conclude).collect()
     }
 
@@ -145,9 +135,13 @@ fn renew_on(
         title: it.title,
         ..Renew::new(&it.claim, it.ttl, deadline)
     }));
+    // Another renewal may write the key after this one has found it missing.
+    let is_expected =
+        |it: &Item| (it.presence.as_ref()).is_some_and(|it| it.is_expected_on(member));
+    let expected = Vec::from_iter(items.iter().map(is_expected));
     let found = member.timed(|store| store.renew_copies(&renewals, via, deadline))?;
     let (mut answers, mut writes) = (Vec::new(), Vec::new());
-    for (item, found) in items.iter().zip(found) {
+    for ((item, was_expected), found) in items.iter().zip(expected).zip(found) {
         let until = sent + trusted(item.ttl);
         answers.push(found.map(|is_held| match &item.presence {
             Some(presence) if is_held => {
@@ -157,7 +151,7 @@ fn renew_on(
             None if is_held => Kept::Held,
             // Invariant 1: only a claim that has never been without a majority may write its key.
             Some(presence)
-                if !presence.is_expected_on(member)
+                if !(was_expected && presence.is_expected_on(member))
                     && let Some(until) = presence.lasts_on(majority).map(|it| it.max(until))
                     && let Some(title) = presence.title(until) =>
             {
@@ -203,7 +197,11 @@ fn verdict(poll: &Answers<'_>, index: usize) -> Option<Renewal> {
         Some(Renewal::Reclaimed)
     } else {
         let is_gone = removed > 0 && removed + written + taken >= blocking;
-        (is_gone || taken >= majority).then_some(Renewal::Lost)
+        // A member that has no vote may have a rival's key only from a stale snapshot.
+        let against = (poll.answers()).filter(|(member, all)| {
+            matches!(all[index], Ok(Kept::Taken)) && member.ensure_vote().is_ok()
+        });
+        (is_gone || against.count() >= majority).then_some(Renewal::Lost)
     }
 }
 

@@ -166,11 +166,7 @@ pub(super) fn block(claim: &Claim) -> Request<'static> {
 pub(super) fn renew(renew: &Renew<'_>) -> Request<'static> {
     let claim = renew.claim;
     let mut request = begin(&scripts::for_claim(claim).renew, claim, Keys::One);
-    // A server that has lost writes may have the key without its last extension (invariant 2).
-    let promised = renew
-        .title
-        .map_or(Duration::ZERO, |title| title.until.left());
-    request.command.arg(millis(renew.ttl.max(promised)));
+    request.command.arg(millis(renew.promised()));
     if renew.restamp {
         request.command.arg(values::value(claim));
     } else if renew.title.is_some_and(|title| title.mode != claim.mode) {

@@ -1,6 +1,6 @@
 //! A server that restarts from a stale snapshot.
 
-use fixture::{Direction, Rule};
+use fixture::{Action, Direction};
 
 use super::*;
 
@@ -159,22 +159,65 @@ fn a_writer_whose_downgrade_got_no_reply_comes_back_as_a_reader() -> Result<()> 
 }
 
 #[test]
-fn a_waiter_that_a_stale_ticket_has_let_in_gives_way_to_the_holder() -> Result<()> {
+fn an_extension_whose_reply_outlasts_the_server_is_written_again() -> Result<()> {
     let server = Server::start();
-    let client = proxied(&server, usual);
-    let guard = client.rw_lock("a").write()?;
-    // The waiter enters just before the reclaim, whose last argument is when the server's life began.
-    server.proxy().add(Rule::in_scripts(
-        "if command == 'ZREM' and KEYS[6] and #ARGV == 6 and redis.call('EXISTS', 'a') == 0 then
-           local now = redis.call('TIME')[1] * 1000
-           local since = string.format('-%.0f', math.max(math.floor(ARGV[6] / 1000), now - 100))
-           local expiry = string.format('%.0f', now + 60000)
-           redis.call('ZADD', 'a', -1, 'write', expiry, '1 id=ab', since, 'since ab')
-         end",
-    ));
-    server.restart();
-    eventually("the holder to hear", || {
-        client.stats().reclaimed > 0 || !guard.is_held()
+    let client = proxied(&server, |builder| builder.request_timeout(PATIENCE * 2));
+    let lease = rival(&client.mutex("a").fixed_lease(secs(60)));
+    server.query::<()>(&["SAVE"]);
+    let reply = server.proxy().on(wire::renew, Action::HoldReply);
+    let extending = task(move || lease.extend_to(secs(600)).map(|()| lease));
+    reply.wait();
+    server.restart_from_snapshot();
+    eventually("the extension to be back", || {
+        time_left(&server, "a") > secs(500)
     });
-    guard.unlock()
+    reply.release();
+    extending.join()?.release()
+}
+
+#[test]
+fn a_waiter_that_a_stale_ticket_has_let_in_gives_way_to_the_holder() -> Result<()> {
+    for (line, kind, policy) in [
+        ("queue-rw", "write", "noeviction"),
+        ("queue-1", "permits:1", "volatile-lru"),
+    ] {
+        let server = Server::start_with(&["--maxmemory", "1gb", "--maxmemory-policy", policy]);
+        let client = proxied(&server, usual);
+        let hold: Box<dyn leasehold::Held> = match kind {
+            "write" => Box::new(client.rw_lock("a").write()?),
+            _ => Box::new(client.semaphore("a", 1).acquire()?),
+        };
+        let [queue, tickets] = put_in_line(&server, line);
+        server.proxy().refuse();
+        server.restart();
+        // Any release that comes before the reclaim runs `admit`.
+        server.query::<()>(&["ZADD", &queue, "1", "1 id=ab"]);
+        server.query::<()>(&["ZADD", &tickets, "9000000000000", "1 id=ab"]);
+        let script = [
+            include_str!("../../../src/wire/lua/common.lua"),
+            include_str!("../../../src/wire/lua/shared/common.lua"),
+            "load() admit()",
+        ];
+        let private = "p".repeat(40);
+        server.query::<()>(&[
+            "EVAL",
+            &script.concat(),
+            "5",
+            "a",
+            &queue,
+            "readers",
+            &tickets,
+            &private,
+            "1",
+            kind,
+        ]);
+        assert!(exists(&server, "a"));
+        server.proxy().heal();
+        eventually("the holder to hear", || {
+            client.stats().reclaimed > 0 || !hold.is_held()
+        });
+        let waiter = server.query::<Option<f64>>(&["ZSCORE", "a", "1 id=ab"]);
+        assert!(hold.is_held() && waiter.is_none(), "{kind}");
+    }
+    Ok(())
 }

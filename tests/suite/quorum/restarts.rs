@@ -1,5 +1,7 @@
 //! Members that lose their data, and members whose clocks differ.
 
+use fixture::Action;
+
 use super::*;
 use crate::data_loss::shift_clock;
 
@@ -185,4 +187,46 @@ fn a_member_that_missed_a_forget_or_a_resume_does_not_undo_it() -> Result<()> {
     assert_eq!(run(&client, "second")?.value, b"second");
     assert!(client.schedule("nightly").paused()?.is_none());
     Ok(())
+}
+
+#[test]
+fn a_stale_key_on_a_member_with_no_vote_does_not_end_a_hold() -> Result<()> {
+    let quorum = Quorum::of(3);
+    let [taken, stale] = [0, 1].map(|it| &quorum.members()[it]);
+    for member in [taken, stale] {
+        member.query::<()>(&["SET", "a", "theirs"]);
+    }
+    stale.query::<()>(&["SAVE"]);
+    stale.query::<()>(&["DEL", "a"]);
+    let guard = quorum.client().mutex("a").lease(secs(600)).try_lock()?;
+    stale.restart_from_snapshot();
+    assert_eq!(kind(guard.extend_to(secs(600))), Unavailable);
+    assert!(guard.is_held() && exists(&quorum.members()[2], "a"));
+    Ok(())
+}
+
+/// Otherwise the caller may never have had a majority at one time.
+#[test]
+fn a_member_that_stores_the_token_but_had_not_voted_is_asked_again() -> Result<()> {
+    let quorum = Quorum::of(3);
+    let (lock, members) = (quorum.client().mutex("a"), quorum.members());
+    lock.lock()?.unlock()?;
+    let nth = |number| {
+        let mut seen = 0;
+        move |request: &[u8]| {
+            seen += usize::from(wire::acquire(request));
+            wire::acquire(request) && seen == number
+        }
+    };
+    let write = members[1].proxy().on(nth(2), Action::HoldRequest);
+    let vote = members[2].proxy().on(nth(1), Action::HoldRequest);
+    // A trap does not see the request that an earlier one has caught.
+    let again = members[2].proxy().on(nth(2), Action::HoldRequest);
+    let caller = task(move || lock.try_lock().map(|guard| guard.fencing_token()));
+    write.wait();
+    vote.release();
+    again.wait();
+    again.release();
+    write.release();
+    caller.join().map(drop)
 }

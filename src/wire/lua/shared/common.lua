@@ -4,7 +4,8 @@
 -- ARGV  member, kind, ...
 --
 -- The lock is one sorted set, so that one key holds all that exclusion depends on:
---   '<weight> <stamp>'  a holder; the score is its expiry in ms
+--   '<weight> <stamp>'  a holder; the score is its expiry in ms. It is half a ms higher for a
+--                       waiter that has been let in, and has no token yet
 --   kind                'read', 'write' or 'permits:<total>'; the score is minus the weight in use
 --   'since <id>'        the score is minus the ms at which that holder entered. It is half a ms
 --                       lower once the holder has finished, and stays only for its min_hold
@@ -107,6 +108,7 @@ local function call_in(as, waiter)
   if expiry and not (state and expiry_of(waiter)) then
     enter(as, waiter, expiry)
     if waiter ~= member then
+      redis.call('ZADD', lock, digits(expiry) .. '.5', waiter)
       -- That list is in this slot but undeclared, so a migration or a strict server can refuse it.
       if not pcall(wake, string.sub(private, 1, -33) .. id_of(waiter)) then
         unwoken[#unwoken + 1] = id_of(waiter)

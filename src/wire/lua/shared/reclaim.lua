@@ -22,15 +22,19 @@ end
 
 -- Whether a holder that entered at this time may be live, and so have the better right.
 local function outranks(entered)
-  local is_of_this_life = entered >= millis(began) and entered <= now
-  -- The counter shows no grant, so it is a waiter whom a stale ticket let in, unless that was evicted.
-  if is_of_this_life and entered > now - TICKET_TTL and not KEYS.keep then
-    return false
-  end
   -- A stale permit cannot be told from a live one. All of them stay, which only keeps new holders out.
-  return is_of_this_life or (not total and entered > since)
+  return (entered >= millis(began) and entered <= now) or (not total and entered > since)
 end
 
+-- A stale ticket may have let a waiter in. It gives way, unless it has been granted.
+if began ~= '' and not has_room(kind, member) then
+  local holders = redis.call('ZRANGEBYSCORE', lock, 0, '+inf', 'WITHSCORES')
+  for index = 1, #holders, 2 do
+    if holders[index + 1] % 1 > 0 then
+      evict(holders[index])
+    end
+  end
+end
 if not has_room(kind, member) then
   if began == '' then
     return 0
