@@ -11,7 +11,7 @@ use crate::rt::clock::Moment;
 /// The model's time is counted in these.
 pub const TICK: Duration = Duration::from_millis(750);
 
-pub const SETTLE: u8 = (gate::SETTLE.as_millis() / TICK.as_millis()) as u8;
+pub const SETTLE: u8 = (crate::rt::times::SETTLE.as_millis() / TICK.as_millis()) as u8;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Gate {

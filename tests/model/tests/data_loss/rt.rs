@@ -21,3 +21,7 @@ pub mod clock {
         }
     }
 }
+
+#[allow(dead_code, reason = "the gate needs only the settle")]
+#[path = "../../../../src/rt/times.rs"]
+pub mod times;

@@ -2,7 +2,7 @@
 //!
 //! They depend on which workers *could* act, and never on what the workers did.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
@@ -53,6 +53,7 @@ pub struct Circumstances {
     workers: HashMap<u32, Worker>,
     /// Until when each hold was last promised, whether or not it stayed so long.
     promises: HashMap<HoldId, Time>,
+    renewed: HashSet<HoldId>,
 }
 
 impl Circumstances {
@@ -87,8 +88,10 @@ impl Circumstances {
                 }
                 Event::CutOff(span) => cut_offs.push(span.clone()),
                 Event::NoReplica(span) => this.without_replica.push(span.clone()),
-                Event::Entered(Hold { id, until, .. }) | Event::Renewed { id, until } => {
+                Event::Entered(hold) => drop(this.promises.insert(hold.id, hold.until)),
+                Event::Renewed { id, until } => {
                     this.promises.insert(*id, *until);
+                    this.renewed.insert(*id);
                 }
                 Event::Loss(loss) => this.losses.push(loss.clone()),
                 _ => {}
@@ -152,10 +155,16 @@ impl Circumstances {
             true => steady::LEASE,
             false => workload::LEASE,
         };
-        // Its last grant or renewal that counted was asked for about then.
-        let last_write = self.promises[&holder.id]
-            .saturating_sub(lease - lease / 50)
-            .max(holder.asked);
+        // Its last grant or renewal that counted was asked for about then. A steady hold is extended,
+        // which promises the whole lease.
+        let promise = self.promises[&holder.id];
+        let is_extended = lease == steady::LEASE && self.renewed.contains(&holder.id);
+        let promised_for = if is_extended {
+            lease
+        } else {
+            lease - lease / 50
+        };
+        let last_write = promise.saturating_sub(promised_for).max(holder.asked);
         self.losses_between(holder.asked, entered).find_map(|loss| {
             if self.is_released(worker) || self.is_released(rival.owner.0) {
                 // After a crash, a current rival outwaits a released holder like any other.
