@@ -119,7 +119,9 @@ fn a_chain_of_causes_names_the_cause_once() -> Result<()> {
     let server = Server::start();
     let client = proxied(&server, |builder| builder.outage_timeout(Duration::ZERO));
     let once = client.once("k", secs(60)).lease(SHORT);
-    let refuse_writes = |_: &Guard| {
+    let refuse_writes = |guard: &Guard| {
+        // Storing the result is tried for one lease, and the key must outlast that.
+        guard.extend_to(secs(600))?;
         server.query::<()>(&["CONFIG", "SET", "min-replicas-to-write", "1"]);
         Ok("")
     };
