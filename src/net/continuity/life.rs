@@ -170,7 +170,7 @@ impl Life {
     }
 
     /// The arguments of `lua/marker.lua`.
-    pub(in crate::net) fn report(&self) -> (Option<String>, u64, u8, &'static str) {
+    pub(in crate::net) fn report(&self) -> (Option<String>, u64, u8, &'static str, u8) {
         let state = self.state.lock();
         let news = match self.origin {
             _ if state.gate.settle != Settle::Unasked => "",
@@ -188,6 +188,7 @@ impl Life {
             millis,
             facts.inherited.is_some().into(),
             news,
+            (facts.eviction == Eviction::Expiring).into(),
         )
     }
 

@@ -7,9 +7,11 @@
 --         failover  it lost data when it was promoted
 --         step      its clock has just stepped forward
 --         nudge     the same, but by less than the settle makes up for
+--       Last comes 1 if the server evicts keys that have a TTL
 -- Reply {when it was first seen, ms since then, ms since the loss or -1}
 
 local KEPT = '2592000000' -- 30 days
+local LONGEST_WAIT = 120000 -- ms
 
 local key, news, now = KEYS[1], ARGV[4], millis(clock())
 local stored = redis.pcall('GET', key)
@@ -31,5 +33,11 @@ end
 
 -- PEXPIRE goes first: a server that is out of memory allows it, and then the rest.
 redis.call('PEXPIRE', key, KEPT)
-redis.call('SET', key, ARGV[1] .. ' ' .. digits(seen) .. ' ' .. digits(loss), 'PX', KEPT)
+local value = ARGV[1] .. ' ' .. digits(seen) .. ' ' .. digits(loss)
+if ARGV[5] == '1' and now - loss < LONGEST_WAIT then
+  -- It must not be evicted while new locks wait. A later client gives it its TTL again.
+  redis.call('SET', key, value)
+else
+  redis.call('SET', key, value, 'PX', KEPT)
+end
 return {math.floor(seen), math.floor(now - seen), loss > 0 and math.floor(now - loss) or -1}

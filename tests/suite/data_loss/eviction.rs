@@ -244,3 +244,31 @@ fn a_permit_that_comes_back_too_late_is_told_even_if_the_counter_was_evicted() -
     assert!(!late.is_held());
     rival.release()
 }
+
+#[test]
+fn a_newcomer_is_held_back_after_a_restart_even_if_every_key_with_a_ttl_is_evicted() {
+    let server = evicting("volatile-lru");
+    let knew = direct(&server).mutex("a");
+    server.restart();
+    await_held_back(&knew);
+    drop(knew);
+    let has_ttl = |key: &str| server.query::<i64>(&["PTTL", key]) > 0;
+    for key in server
+        .query::<Vec<String>>(&["KEYS", "*"])
+        .iter()
+        .filter(|it| has_ttl(it))
+    {
+        server.query::<()>(&["DEL", key]);
+    }
+    fails(
+        direct(&server).mutex("a").try_lock(),
+        Unavailable,
+        "may have lost locks",
+    );
+    // Once the loss is long past, the next client lets the marker expire.
+    let marker = server.query::<String>(&["GET", fixture::MARKER]);
+    let identity = marker.split(' ').next().unwrap();
+    server.query::<()>(&["SET", fixture::MARKER, &format!("{identity} 1 1")]);
+    drop(direct(&server));
+    assert!(has_ttl(fixture::MARKER));
+}

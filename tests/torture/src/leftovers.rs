@@ -25,7 +25,9 @@ struct Remains {
 
 pub fn find(server: &Server, evicts: bool, orphans_last: Duration) -> Vec<Event> {
     let (mut connection, mut ttls) = (server.connection(), pipe());
-    let keys: Vec<String> = server.query(&["KEYS", "*"]);
+    let mut keys: Vec<String> = server.query(&["KEYS", "*"]);
+    // There the one marker has no TTL after a loss of data.
+    keys.retain(|key| !(evicts && key == fixture::MARKER));
     keys.iter().for_each(|key| _ = ttls.cmd("PTTL").arg(key));
     let ttls: Vec<i64> = ttls.cmd("DBSIZE").ignore().query(&mut connection).unwrap();
     let (seconds, micros): (u64, u64) = server.query(&["TIME"]);
