@@ -41,7 +41,11 @@ pub(super) fn exchange(
             admitted.to_mut().remove(*index);
         }
         if admitted.is_empty() {
-            server.put_back(link, connection);
+            // It may owe replies to posted requests, which nobody else would read.
+            match connection.settle_owed(deadline) {
+                Ok(()) => server.put_back(link, connection),
+                Err(error) => connection.fail(&failure::broken(&server.address, error)),
+            }
             return Ok(distribute(
                 server,
                 (all, &withheld),

@@ -421,3 +421,24 @@ fn a_hundred_thousand_locks_are_all_reclaimed() -> Result<()> {
     std::mem::forget(leases);
     Ok(())
 }
+
+#[test]
+fn a_background_release_is_answered_though_the_next_acquire_is_held_back() -> Result<()> {
+    let server = Server::start();
+    let client = Client::builder(server.url())
+        .release_in_background()
+        .build()?;
+    let (guard, other) = (
+        client.mutex("a").lock()?,
+        client.mutex("b").lease(secs(600)),
+    );
+    server.restart();
+    await_reclaims(&client, 1);
+    await_held_back(&other);
+    guard.extend_to(ms(1))?;
+    drop(guard);
+    fails(other.try_lock(), Unavailable, HELD_BACK);
+    within(SLACK, || client.shutdown(PATIENCE));
+    assert!(!exists(&server, "a"));
+    Ok(())
+}
