@@ -119,9 +119,10 @@ fn ten_thousand_waiting_tasks_need_few_threads() {
         }
         let all = task(move || runtime.block_on(tasks.join_all()).len());
         await_waiting(&client, 10_000);
-        // That includes the other client's.
+        // Each client has four threads, a watcher, and at most four more for tracking, long waits and its
+        // renewals' connection. The futures have one for wakers, and 12 that may each be opening a connection.
         let threads = process::library_threads();
-        assert!(threads.len() <= 32, "{threads:?}");
+        assert!(threads.len() <= 2 * 9 + 1 + 2 * 12, "{threads:?}");
         drop(rivals);
         // That many hand-overs take long on a busy machine, but none may stall.
         for done in 1..=10_000 {
