@@ -13,5 +13,5 @@ pub(crate) mod waiter;
 
 pub(crate) use interface::{Backend, OnAnswer};
 pub(crate) use request::{
-    Acquire, Acquired, Caller, Grant, Parking, Release, Renew, Renewal, Title,
+    Acquire, Acquired, Bid, Caller, Grant, Parking, Release, Renew, Renewal, Title,
 };

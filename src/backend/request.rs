@@ -41,6 +41,15 @@ pub(crate) struct Acquire<'a> {
     /// It is a single try, but its caller will go on to wait, and so yields to other libraries' clients.
     pub(crate) yields: bool,
     pub(crate) parking: Parking,
+    pub(crate) bid: Option<Bid>,
+}
+
+/// What a quorum asks of a member's token.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Bid {
+    /// How many numbers after it are reserved for turns.
+    pub(crate) spare: u64,
+    pub(crate) least: Option<u64>,
 }
 
 impl<'a> Acquire<'a> {
@@ -56,6 +65,7 @@ impl<'a> Acquire<'a> {
             joins: false,
             yields: false,
             parking: Parking::Always,
+            bid: None,
         }
     }
 
@@ -180,6 +190,8 @@ pub(crate) struct Release<'a> {
     pub(crate) in_doubt: bool,
     /// Set while the holder's deadline is ahead. A key that the server has lost is then no loss.
     pub(crate) title: Option<Title>,
+    /// On a quorum's member, it wakes the waiter that follows this claim.
+    pub(crate) wakes_follower: bool,
 }
 
 impl<'a> Release<'a> {
@@ -191,6 +203,7 @@ impl<'a> Release<'a> {
             last_token: None,
             in_doubt: false,
             title: None,
+            wakes_follower: false,
         }
     }
 

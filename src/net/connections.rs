@@ -159,7 +159,7 @@ impl Connections {
     }
 
     /// A link to block on, unless they are all taken or the server refuses to block.
-    pub(super) fn check_out_for_parking(&self) -> Option<PooledLink> {
+    pub(super) fn check_out_for_parking(&self, patience: Duration) -> Option<PooledLink> {
         let Pooling {
             runtime,
             max_parked,
@@ -173,7 +173,7 @@ impl Connections {
             .get_or_init(|| new_pool(*max_parked, &runtime.timer));
         // A new pool is filled in the background, in microseconds.
         let filling = pool.state().connections < *max_parked;
-        pool.get_timeout(Duration::from_millis(if filling { 50 } else { 0 }))
+        pool.get_timeout(if filling { patience } else { Duration::ZERO })
             .ok()
     }
 

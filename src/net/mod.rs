@@ -378,10 +378,11 @@ impl Servers {
         Ok(Some(Redirect::Moved))
     }
 
-    /// A connection to block on, apart from the pool. `None` if there is none to be had.
-    pub(crate) fn seat(&self, key: &str) -> Option<Seat> {
+    /// A connection to block on, apart from the pool. `None` if there is none to be had. Only a new pool
+    /// is waited for, and at most for `patience`.
+    pub(crate) fn seat(&self, key: &str, patience: Duration) -> Option<Seat> {
         let server = self.router.cached(key)?;
-        let link = server.connections.check_out_for_parking()?;
+        let link = server.connections.check_out_for_parking(patience)?;
         Some(Seat::new(server, link))
     }
 

@@ -58,7 +58,7 @@ pub(crate) fn type_of(prefix: &str, key: &[u8]) -> Option<&'static str> {
     let (_, rest) = key.strip_prefix(Name::RESERVED)?.split_once("}:")?;
     Some(match rest.split([':', '-']).next()? {
         "line" | "waiters" => "hash",
-        "signal" | "claim" => "list",
+        "signal" | "claim" | "after" => "list",
         "queue" | "readers" | "tickets" | "register" => "zset",
         _ => "string",
     })
@@ -92,6 +92,11 @@ impl<'a> HelperKeys<'a> {
     /// The list that only one claim blocks on. It ends in the id, which the scripts rely on.
     pub(crate) fn private(&mut self, claim_id: &str) -> &str {
         self.write(&["claim:", claim_id])
+    }
+
+    /// The list on which a quorum's waiter blocks until this claim is released.
+    pub(crate) fn after(&mut self, claim_id: &str) -> &str {
+        self.write(&["after:", claim_id])
     }
 
     /// One counter serves a whole slot, so the number of keys does not grow with names (invariant 6).

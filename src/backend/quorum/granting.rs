@@ -1,4 +1,4 @@
-//! Winning a majority's votes, and then storing the token.
+//! Winning a majority's votes.
 //!
 //! Votes can split. The caller that has the first member's vote keeps it and asks the others again, and
 //! every other caller gives its votes back. So one of them wins.
@@ -6,30 +6,18 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use super::following::BETWEEN_GLANCES;
 use super::member::Member;
 use super::poll::Poll;
 use super::presence::Presence;
 use super::store::Quorum;
-use crate::backend::redis::RedisStore;
+use super::token::Vote;
 use crate::backend::{Acquire, Acquired, Backend, Grant};
 use crate::rt::backoff::Backoff;
-use crate::rt::clock::{Moment, trusted};
+use crate::rt::clock::Moment;
 use crate::rt::promise::Promise;
 use crate::rt::times::GRACE;
 use crate::{Error, ErrorKind, Mode, Result};
-
-/// How many tokens after a mutex's own are stored with it, for its turns. A grant takes more microseconds
-/// than this, so tokens do not run ahead of the clock.
-const TURNS: u64 = 100;
-
-/// One member's grant.
-#[derive(Clone, Copy)]
-pub(super) struct Vote {
-    member: usize,
-    token: u64,
-    /// The member has the key at least until then.
-    until: Moment,
-}
 
 /// `None` is a member that found the key busy.
 type Ballot<'a> = Poll<'a, Option<Vote>>;
@@ -38,24 +26,6 @@ pub(super) enum Outcome {
     Granted(Grant),
     /// The index of the first member that found it busy. The claim has been given up.
     Busy(usize),
-}
-
-/// Takes in a member's grant, whose `ttl` counts from no earlier than `sent`.
-pub(super) fn vote(
-    presence: &Presence,
-    member: &Member,
-    grant: &Grant,
-    (sent, ttl): (Moment, Duration),
-) -> Result<Vote> {
-    let until = sent + trusted(ttl);
-    presence.note_found(member, sent, until);
-    presence.share(member).in_doubt |= grant.in_doubt;
-    let token = grant.token.max(member.ensure_vote()? + 1);
-    Ok(Vote {
-        member: member.index,
-        token,
-        until,
-    })
 }
 
 /// The first member that has answered, unless an earlier one is still awaited.
@@ -98,8 +68,9 @@ impl Quorum {
         presence: &Arc<Presence>,
         queued: Option<(&Member, Result<Vote>)>,
     ) -> Result<Outcome> {
-        let (members, sent, deadline) = (&*self.members, Moment::now(), request.deadline);
-        self.prepare(request, sent + request.ttl)?;
+        let (members, deadline) = (&*self.members, request.deadline);
+        self.prepare(request, Moment::now() + request.ttl)?;
+        let began = Instant::now();
         let (majority, ttl) = (members.majority(), request.ttl);
         let yields = request.yields && queued.is_none();
         let ask = |ballot: &mut Ballot<'_>, member: &Arc<Member>| match member.ensure_vote() {
@@ -107,12 +78,13 @@ impl Quorum {
             Ok(_) => presence.ask(ballot, member, move |presence, member| {
                 let request = Acquire {
                     yields,
+                    bid: Some(presence.bid),
                     ..Acquire::new(&presence.claim, ttl, deadline)
                 };
-                match member.timed(|store| store.acquire(&request))? {
-                    Acquired::Granted(it) => vote(presence, member, &it, (sent, ttl)).map(Some),
-                    _ => Ok(None),
-                }
+                let grant = presence.canvass(member, &request)?;
+                grant
+                    .map(|it| Vote::of(presence, member, &it, ttl))
+                    .transpose()
             }),
         };
         let (mut ballot, queue) = (
@@ -151,13 +123,21 @@ impl Quorum {
                 first => return Ok(Outcome::Busy(first.map_or(0, |it| it.index))),
             }
         }
-        let votes = Vec::from_iter(ballot.answers().filter_map(|(_, vote)| *vote));
-        self.store_token(request, presence, &votes)
+        let votes = |it: &Ballot<'_>| Vec::from_iter(it.answers().filter_map(|(_, vote)| *vote));
+        // The other members' votes may save a round trip, and are worth no more than that.
+        let round_trip = ballot.answers().map(|(it, _)| it.round_trip()).max();
+        let time = round_trip
+            .unwrap_or_default()
+            .max(began.elapsed().min(request.ttl / 8));
+        ballot.linger_for(time, |it| {
+            self.grant_at_once(presence, &votes(it)).is_some()
+        });
+        (self.grant(request, presence, &votes(&ballot))).map(Outcome::Granted)
     }
 
     /// How long the caller with the first vote waits for the others' to be given back: 125 ms by default.
     fn longest_split(&self) -> Duration {
-        self.members.timeout / 16
+        (self.members.timeout / 16).max(BETWEEN_GLANCES * 4)
     }
 
     /// A majority is free, and the first member is not. This says whether that member is keeping the lock
@@ -189,82 +169,4 @@ impl Quorum {
         let (now, time) = (Instant::now(), (self.members.timeout / 4).max(GRACE * 2));
         now + time.min((deadline - now) / 2)
     }
-
-    /// Invariant 3: the token is the greatest of a majority's, and a majority of voters stores it before
-    /// the holder sees it. The next holder's majority shares a member with that one, whatever
-    /// the clocks say.
-    fn store_token(
-        &self,
-        request: &Acquire<'_>,
-        presence: &Arc<Presence>,
-        votes: &[Vote],
-    ) -> Result<Outcome> {
-        let (sent, ttl, deadline) = (Moment::now(), request.ttl, request.deadline);
-        self.roster.cover(sent + ttl, deadline)?;
-        let token = votes.iter().map(|it| it.token).max().unwrap_or_default();
-        let spare = TURNS * u64::from(request.claim.mode == Mode::Mutex);
-        presence.tokens.get_or_init(|| (token, token + spare));
-        // Invariant 1: the claim had a majority at one moment only if those members had its key both
-        // before a round and in it.
-        let (mut before, majority) = (
-            Vec::from_iter(votes.iter().map(|it| it.member)),
-            self.members.majority(),
-        );
-        loop {
-            let mut poll = self.write_everywhere(request, presence, sent);
-            poll.majority(|()| true)?;
-            let has_majority = |poll: &Poll<'_, ()>| {
-                let kept = poll.answers().filter(|(it, _)| before.contains(&it.index));
-                kept.count() >= majority
-            };
-            poll.linger(has_majority);
-            if has_majority(&poll) {
-                break;
-            }
-            before = poll.answers().map(|(it, _)| it.index).collect();
-        }
-        // If the votes have lapsed, another holder may have come between, with a greater token.
-        let live = votes.iter().filter(|it| it.until > Moment::now());
-        if live.count() < majority {
-            return Err(lapsed());
-        }
-        (self.held.lock()).insert(presence.claim.id, Arc::clone(presence));
-        Ok(Outcome::Granted(Grant {
-            sent: Some(sent),
-            reserved: spare,
-            ..Grant::new(token)
-        }))
-    }
-
-    /// Gives every member the tokens, the full lease, and the key if it lacks that. Only voters answer.
-    fn write_everywhere(
-        &self,
-        request: &Acquire<'_>,
-        presence: &Arc<Presence>,
-        sent: Moment,
-    ) -> Poll<'_, ()> {
-        let (ttl, deadline) = (request.ttl, request.deadline);
-        let mut poll = Poll::new(&self.members, deadline);
-        for member in &self.members.all {
-            presence.ask(&mut poll, member, move |presence, member| {
-                let title = presence.title(sent).ok_or_else(lapsed)?;
-                let write = |it: &RedisStore| it.write_copy(&presence.claim, &title, ttl, deadline);
-                let (has_key, in_doubt) = member.timed(write)?;
-                presence.share(member).in_doubt |= in_doubt;
-                if !has_key {
-                    presence.share(member).copy = None;
-                    let message = format!("{} has given the lock to another", member.address);
-                    return Err(Error::unavailable(message).in_doubt(false));
-                }
-                presence.note_found(member, sent, sent + trusted(ttl));
-                // A member that has no vote may have lost a rival's, which that rival still counts.
-                member.ensure_vote().map(drop)
-            });
-        }
-        poll
-    }
-}
-
-fn lapsed() -> Error {
-    Error::unavailable("the lease ran out before the grant could be confirmed")
 }

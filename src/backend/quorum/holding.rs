@@ -40,7 +40,7 @@ enum Kept {
     Held,
     Written,
     Removed,
-    /// It lacks the key for a good reason, and has another's.
+    /// It lacks the key for a good reason and has another's, or its copy does not count.
     Taken,
 }
 
@@ -144,10 +144,10 @@ fn renew_on(
     for ((item, was_expected), found) in items.iter().zip(expected).zip(found) {
         let until = sent + trusted(item.ttl);
         answers.push(found.map(|is_held| match &item.presence {
-            Some(presence) if is_held => {
-                presence.note_found(member, sent, until);
-                Kept::Held
-            }
+            Some(presence) if is_held => match presence.note_found(member, sent, until) {
+                true => Kept::Held,
+                false => Kept::Taken,
+            },
             None if is_held => Kept::Held,
             // Invariant 1: only a claim that has never been without a majority may write its key.
             Some(presence)
@@ -171,12 +171,11 @@ fn renew_on(
         member.store.write_copies(&copies, via, deadline),
     );
     for ((index, presence, until, _), written) in writes.into_iter().zip(written) {
-        answers[index] = written.map(|is_written| match is_written {
-            true => {
-                presence.note_found(member, sent, until);
-                Kept::Written
+        answers[index] = written.map(|is_written| {
+            match is_written && presence.note_found(member, sent, until) {
+                true => Kept::Written,
+                false => Kept::Taken,
             }
-            false => Kept::Taken,
         });
     }
     Ok(answers)

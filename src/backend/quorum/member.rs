@@ -6,13 +6,22 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
+use crate::backend::Bid;
 use crate::backend::redis::{RedisStore, Roll, Standing};
 use crate::rt::Runtime;
 use crate::rt::clock::Moment;
-use crate::{Error, Result};
+use crate::{Error, Mode, Result};
 
 /// A member's speed is the best of this many round trips, which leaves out the client's own pauses.
 const SAMPLES: usize = 8;
+
+/// How many tokens after a mutex's own are stored with it, for its turns. Tokens run ahead of the clock only
+/// in a slot whose grants come more often than every so many microseconds.
+const TURNS: u64 = 100;
+
+/// Invariant 1: a member that has no vote may have lost one that it gave to a rival. So a holder begins to count
+/// its key there only while its majority lasts this much longer, and a rival's votes must be closer in time.
+pub(super) const OVERLAP: Duration = Duration::from_millis(100);
 
 pub(super) struct Member {
     pub(super) index: usize,
@@ -37,25 +46,37 @@ struct Pulse {
 impl Member {
     /// Runs one round trip, and notes how it went.
     pub(super) fn timed<T>(&self, request: impl FnOnce(&RedisStore) -> Result<T>) -> Result<T> {
-        let (began, mut pulse) = (Instant::now(), self.pulse.lock());
+        let began = Instant::now();
+        let answer = self.awaited(|| request(&self.store))?;
+        let round_trips = &mut self.pulse.lock().round_trips;
+        round_trips.truncate(SAMPLES - 1);
+        round_trips.push_front(began.elapsed());
+        Ok(answer)
+    }
+
+    /// The same for work that takes more or less than a round trip.
+    pub(super) fn awaited<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
+        let mut pulse = self.pulse.lock();
         pulse.unanswered += 1;
-        pulse.quiet_since.get_or_insert(began);
+        pulse.quiet_since.get_or_insert_with(Instant::now);
         drop(pulse);
-        let result = request(&self.store);
+        let result = work();
         let mut pulse = self.pulse.lock();
         pulse.unanswered -= 1;
         pulse.quiet_since = (pulse.unanswered > 0).then(Instant::now);
         pulse.has_failed = result.as_ref().is_err_and(is_outage);
-        if result.is_ok() {
-            pulse.round_trips.truncate(SAMPLES - 1);
-            pulse.round_trips.push_front(began.elapsed());
-        }
         result
     }
 
-    /// Notes the failure of a request that was not [`timed`](Self::timed).
+    /// Notes the failure of a request that was not [`awaited`](Self::awaited).
     pub(super) fn note_failure(&self, error: &Error) {
         self.pulse.lock().has_failed |= is_outage(error);
+    }
+
+    /// The best of its latest round trips.
+    pub(super) fn round_trip(&self) -> Duration {
+        let best = self.pulse.lock().round_trips.iter().min().copied();
+        best.unwrap_or_default()
     }
 
     /// `None` if its last request failed, or it has been quiet for longer than `patience`. Zero until it has
@@ -179,11 +200,31 @@ impl Members {
         })
     }
 
-    /// The first member from `start` on that is prompt and has a vote. Clients mostly agree on it, and
+    /// The members that are prompt and have a vote.
+    pub(super) fn present(&self) -> impl Iterator<Item = &Arc<Member>> {
+        (self.all.iter()).filter(|it| it.ensure_vote().is_ok() && self.is_prompt(it))
+    }
+
+    /// With a member away, the votes must be for about the same token, or it takes a second round to store one.
+    /// So a claim then asks for a token that is just ahead of every clock.
+    pub(super) fn bid(&self, mode: Mode) -> Bid {
+        let ahead = |member: &Arc<Member>| {
+            let roll = member.last_roll()?.ok()?;
+            Some(roll.clock + (roll.sent.elapsed() + OVERLAP).as_micros() as u64)
+        };
+        let is_one_away = self.present().count() < self.all.len();
+        Bid {
+            spare: TURNS * u64::from(mode == Mode::Mutex),
+            least: is_one_away
+                .then(|| self.present().filter_map(ahead).max())
+                .flatten(),
+        }
+    }
+
+    /// The first member from `start` on that is present. Clients mostly agree on it, and
     /// only fairness depends on that.
     pub(super) fn first_from(&self, start: usize) -> Option<&Arc<Member>> {
-        let mut rest = self.all.iter().skip(start);
-        rest.find(|it| it.ensure_vote().is_ok() && self.is_prompt(it))
+        self.present().find(|it| it.index >= start)
     }
 
     /// The member that keeps what needs no majority, such as the lists of waiters.

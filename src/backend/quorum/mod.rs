@@ -7,6 +7,7 @@
 
 mod backend;
 mod catch_up;
+mod following;
 mod granting;
 mod holding;
 mod inspect;
@@ -16,6 +17,7 @@ mod presence;
 mod records;
 mod roster;
 mod store;
+mod token;
 mod waiter;
 
 pub(crate) use store::Quorum;

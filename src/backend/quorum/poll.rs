@@ -1,7 +1,7 @@
 //! Asking the members at once, and collecting their answers only for as long as they matter.
 
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, Sender};
 
@@ -105,7 +105,11 @@ impl<'a, T: Send + 'static> Poll<'a, T> {
 
     /// Waits briefly for the members that are prompt, unless the answers so far are enough.
     pub(super) fn linger(&mut self, is_enough: impl Fn(&Self) -> bool) {
-        let until = Instant::now() + self.members.patience();
+        self.linger_for(Duration::MAX, is_enough);
+    }
+
+    pub(super) fn linger_for(&mut self, at_most: Duration, is_enough: impl Fn(&Self) -> bool) {
+        let until = Instant::now() + self.members.patience().min(at_most);
         self.wait_until(until, |it| {
             is_enough(it) || !(it.members.all.iter()).any(|member| it.is_awaited(member))
         });

@@ -11,9 +11,10 @@ use std::time::{Duration, Instant};
 
 use parking_lot::{Mutex, MutexGuard};
 
-use super::member::{Member, Members};
-use super::poll::{Poll, ensure_time};
-use crate::backend::{Backend, Release, Title};
+use super::member::{Member, Members, OVERLAP};
+use super::poll::{Poll, ensure_time, silence};
+use crate::backend::redis::Follower;
+use crate::backend::{Backend, Bid, Release, Title};
 use crate::rt::clock::Moment;
 use crate::rt::executor::Lane;
 use crate::wire::Claim;
@@ -21,11 +22,14 @@ use crate::{Error, Mode, Result};
 
 pub(super) struct Presence {
     pub(super) claim: Claim,
+    pub(super) bid: Bid,
     /// Its token, and the last that is reserved for its turns.
     pub(super) tokens: OnceLock<(u64, u64)>,
     /// The claim's mode, until a writer becomes a reader.
     pub(super) mode: Mutex<Mode>,
     pub(super) job: Mutex<Job>,
+    /// The member at which it has parked for a mutex. On the others, the next waiter may follow it.
+    pub(super) queue: OnceLock<usize>,
     /// The lease that it first asked for.
     ttl: Duration,
     /// Once it is being given back, nothing may write its key again.
@@ -47,8 +51,11 @@ pub(super) struct Share {
     pub(super) copy: Option<Found>,
     /// A request that writes the key may have run unseen, or may yet.
     pub(super) in_doubt: bool,
+    /// A release may yet land, so the claim's key there never counts again.
+    pub(super) is_spoilt: bool,
+    pub(super) follower: Option<Follower>,
     /// `None` while no thread is sending this claim's requests.
-    queue: Option<VecDeque<Box<dyn FnOnce() + Send>>>,
+    unsent: Option<VecDeque<Box<dyn FnOnce() + Send>>>,
 }
 
 /// A request that was `sent` then found the key, which lasts at least `until` then.
@@ -82,9 +89,11 @@ impl Presence {
     pub(super) fn new(members: &Members, claim: &Claim, ttl: Duration) -> Arc<Self> {
         Arc::new(Self {
             claim: claim.clone(),
+            bid: members.bid(claim.mode),
             tokens: OnceLock::new(),
             mode: Mutex::new(claim.mode),
             job: Mutex::default(),
+            queue: OnceLock::new(),
             ttl,
             is_over: AtomicBool::new(false),
             shares: members.all.iter().map(|_| Mutex::default()).collect(),
@@ -99,10 +108,30 @@ impl Presence {
         self.is_over.load(SeqCst)
     }
 
-    pub(super) fn note_found(&self, member: &Member, sent: Moment, until: Moment) {
-        let copy = &mut self.share(member).copy;
-        let until = copy.map_or(until, |it| it.until.max(until));
-        *copy = Some(Found { sent, until });
+    /// Whether it has a follower, or a request that is under way may leave one.
+    pub(super) fn is_following(&self) -> bool {
+        let mut shares = self.shares.iter().map(Mutex::lock);
+        shares.any(|it| it.follower.is_some() || it.unsent.is_some())
+    }
+
+    /// Notes that a request found the key, and says whether that copy counts. See [`OVERLAP`].
+    pub(super) fn note_found(&self, member: &Member, sent: Moment, until: Moment) -> bool {
+        let has_overlap =
+            || self.lasts_on(self.shares.len() / 2 + 1) >= Some(Moment::now() + OVERLAP);
+        let may_join = member.ensure_vote().is_ok() || has_overlap();
+        let mut share = self.share(member);
+        let last = share.copy.map(|it| it.until);
+        let counts = !share.is_spoilt && (may_join || last > Some(Moment::now()));
+        match counts {
+            true => {
+                share.copy = Some(Found {
+                    sent,
+                    until: until.max(last.unwrap_or(until)),
+                })
+            }
+            false => share.in_doubt = true,
+        }
+        counts
     }
 
     /// Until when at least this many members have the key. `None` if that time has passed.
@@ -141,6 +170,7 @@ impl Presence {
         let this = Arc::clone(self);
         let job = poll.job(member, move |member| match this.is_over() {
             true => Err(Error::unavailable("the claim has been given up")),
+            false if this.share(member).is_spoilt => Err(silence(member)),
             false => ask(&this, member).inspect_err(|error| {
                 this.share(member).in_doubt |= error.is_in_doubt();
             }),
@@ -155,14 +185,14 @@ impl Presence {
         job: impl FnOnce() + Send + 'static,
     ) {
         let mut share = self.share(member);
-        if let Some(queue) = &mut share.queue {
+        if let Some(queue) = &mut share.unsent {
             return queue.push_back(Box::new(job));
         }
-        share.queue = Some(VecDeque::new());
+        share.unsent = Some(VecDeque::new());
         drop(share);
         let (this, index) = (Arc::clone(self), member.index);
         let next = move || {
-            let queue = &mut this.shares[index].lock().queue;
+            let queue = &mut this.shares[index].lock().unsent;
             queue
                 .as_mut()?
                 .pop_front()
@@ -184,7 +214,7 @@ impl Presence {
     ) -> Poll<'a, Released> {
         self.is_over.store(true, SeqCst);
         let (keep_until, deadline) = (Moment::now() + release.keep, release.deadline);
-        let buries = blindly && release.in_doubt;
+        let (buries, was_held) = (blindly && release.in_doubt, self.tokens.get().is_some());
         let pointless_after = (self.lasts_on(1)).max(Some(Moment::now() + self.ttl));
         let pointless_after = pointless_after.unwrap_or(keep_until) + members.timeout;
         let mut poll = Poll::new(members, deadline);
@@ -192,14 +222,17 @@ impl Presence {
             let (this, its_own, debts) = (Arc::clone(self), Arc::clone(member), Arc::clone(debts));
             let tell = poll.expect(member);
             self.submit(members, member, move || {
-                let (member, share) = (&*its_own, this.share(&its_own));
-                let (has_copy, in_doubt) = (share.copy.is_some(), share.in_doubt || buries);
+                let (member, mut share) = (&*its_own, this.share(&its_own));
+                let (has_copy, follower) = (share.copy.is_some(), share.follower.take());
+                let in_doubt = share.in_doubt || buries || follower.is_some();
                 drop(share);
                 if !(has_copy || in_doubt || blindly) {
                     return tell(Ok(Released::Lacked));
                 }
                 let release = Release {
                     in_doubt,
+                    wakes_follower: was_held
+                        && this.queue.get().is_some_and(|it| *it != member.index),
                     ..Release::new(&this.claim, keep_until.left(), deadline)
                 };
                 let had_key = ensure_time(member, deadline)
@@ -216,6 +249,8 @@ impl Presence {
                     false if this.is_expected_on(member) => Released::Removed,
                     false => Released::Lacked,
                 }));
+                // The tombstone has ended it. Reading its replies only saves the connection.
+                drop(follower.and_then(|it| it.reply(deadline)));
             });
         }
         poll

@@ -5,18 +5,20 @@
 //! in order of arrival, and waiters do not split the votes.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
-use super::granting::{Outcome, vote};
+use super::following::BETWEEN_GLANCES;
+use super::granting::Outcome;
 use super::member::Member;
 use super::presence::Presence;
 use super::store::Quorum;
-use crate::Result;
-use crate::backend::waiter::{self, Answer, Listener};
-use crate::backend::{Acquire, Backend, Grant};
+use super::token::Vote;
+use crate::backend::waiter::{self, Answer, Listener, Waiter as _};
+use crate::backend::{Acquire, Grant, redis};
 use crate::rt::clock::Moment;
 use crate::rt::times::CHECK_INTERVAL;
-use crate::wire::Claim;
+use crate::wire::{Claim, values};
+use crate::{Mode, Result};
 
 pub(super) struct Waiter {
     quorum: Arc<Quorum>,
@@ -26,8 +28,8 @@ pub(super) struct Waiter {
 
 struct Place {
     member: Arc<Member>,
-    waiter: Box<dyn waiter::Waiter>,
-    ttl: Duration,
+    waiter: redis::Waiter,
+    presence: Arc<Presence>,
     has_waited: bool,
     /// When to see next whether the member is the only thing in the way.
     look_at: Instant,
@@ -50,9 +52,9 @@ impl Waiter {
         let only = self.quorum.members.all.get(start);
         let member = member.or(only.filter(|it| it.ensure_vote().is_ok()))?;
         Some(Place {
-            waiter: Arc::clone(&member.store).waiter()?,
+            waiter: redis::Waiter::new(Arc::clone(&member.store)),
             member: Arc::clone(member),
-            ttl: request.ttl,
+            presence: Presence::new(&self.quorum.members, request.claim, request.ttl),
             has_waited: false,
             look_at: Instant::now() + CHECK_INTERVAL,
             seemed_stuck: false,
@@ -61,11 +63,15 @@ impl Waiter {
 
     fn contend(&self, request: &Acquire<'_>, queued: Option<(Place, Grant)>) -> Result<Answer> {
         let (quorum, claim) = (&self.quorum, request.claim);
-        let presence = Presence::new(&quorum.members, claim, request.ttl);
-        let vote = queued.as_ref().map(|(place, grant)| {
-            let sent = grant.sent.unwrap_or(Moment(Duration::ZERO));
-            let lease = (sent, grant.provisional.unwrap_or(request.ttl));
-            (&*place.member, vote(&presence, &place.member, grant, lease))
+        let presence = match &queued {
+            Some((place, _)) => Arc::clone(&place.presence),
+            None => Presence::new(&quorum.members, claim, request.ttl),
+        };
+        let vote = (queued.as_ref()).map(|(place, grant)| {
+            (
+                &*place.member,
+                Vote::of(&presence, &place.member, grant, request.ttl),
+            )
         });
         Ok(match quorum.contend(request, &presence, vote)? {
             Outcome::Granted(grant) => {
@@ -83,11 +89,24 @@ impl Waiter {
 
     /// Leaves the queue in the background, so that the next claim asks all members.
     fn desert(&self, place: Place, claim: &Claim) {
-        let presence = Presence::new(&self.quorum.members, claim, place.ttl);
-        presence.share(&place.member).in_doubt = true;
-        drop(place);
-        self.quorum.abandon(&presence, Instant::now());
+        place.presence.share(&place.member).in_doubt = true;
+        drop(place.waiter);
+        self.quorum.abandon(&place.presence, Instant::now());
         self.quorum.set_queue(claim, None);
+    }
+
+    /// Follows the claim ahead once this one has parked, unless other libraries' clients must get their chance.
+    fn tend_followers(&self, place: &mut Place, request: &Acquire<'_>) {
+        let (members, claim) = (&self.quorum.members, request.claim);
+        place.presence.withdraw_spent(members, request.ttl);
+        if claim.mode == Mode::Mutex
+            && !values::expects_foreigners(claim)
+            && place.waiter.listener().is_some()
+            && place.presence.queue.set(place.member.index).is_ok()
+            && let Some(ahead) = place.waiter.ahead()
+        {
+            (place.presence).follow(members, &place.member, request, ahead);
+        }
     }
 
     /// Whether two looks in a row have found that only a key which was left behind is in the way.
@@ -120,11 +139,12 @@ impl waiter::Waiter for Waiter {
             self.desert(place, request.claim);
             return Err(error);
         }
-        let answer = place.waiter.ask(&Acquire {
+        let brief = Acquire {
             deadline,
+            bid: Some(place.presence.bid),
             ..*request
-        });
-        let answered = Instant::now();
+        };
+        let (answer, answered) = (place.waiter.ask(&brief), Instant::now());
         match answer {
             Ok(Answer::Granted(grant)) => self.contend(request, Some((place, grant))),
             Ok(Answer::Busy(_)) if self.is_stuck(&mut place, request) => {
@@ -136,8 +156,12 @@ impl waiter::Waiter for Waiter {
                 let pause = pause.saturating_sub(answered.elapsed());
                 let soon = (place.seemed_stuck).then(|| place.look_at - Instant::now());
                 place.has_waited = true;
+                self.tend_followers(&mut place, &brief);
+                let glance = place.presence.is_following().then_some(BETWEEN_GLANCES);
                 self.place = Some(place);
-                Ok(Answer::Busy(pause.min(soon.unwrap_or(pause))))
+                Ok(Answer::Busy(
+                    [soon, glance].into_iter().flatten().fold(pause, Ord::min),
+                ))
             }
             Ok(answer) => {
                 self.place = Some(place);
@@ -153,11 +177,15 @@ impl waiter::Waiter for Waiter {
     }
 
     fn leave(&mut self, claim: &Claim, deadline: Instant) -> Result<()> {
-        if let Some(mut place) = self.place.take()
-            && let Err(error) = place.waiter.leave(claim, deadline)
-        {
-            place.member.note_failure(&error);
-            self.desert(place, claim);
+        let Some(mut place) = self.place.take() else {
+            return Ok(());
+        };
+        match place.waiter.leave(claim, deadline) {
+            Ok(()) => self.quorum.abandon(&place.presence, deadline),
+            Err(error) => {
+                place.member.note_failure(&error);
+                self.desert(place, claim);
+            }
         }
         Ok(())
     }

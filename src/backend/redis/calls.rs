@@ -6,19 +6,21 @@ use std::time::{Duration, Instant};
 use redis::Value;
 use rustc_hash::FxBuildHasher;
 
-use crate::backend::{Grant, Release, Renew, Renewal, Title};
+use crate::backend::{Acquire, Grant, Release, Renew, Renewal, Title};
 use crate::base::Name;
 use crate::net::{ReplySize, Request, Script, unexpected};
 use crate::rt::times::PROVISIONAL_LEASE;
 use crate::wire::keys::HelperKeys;
+use crate::wire::stamp::ClaimId;
 use crate::wire::{Claim, scripts, values};
 use crate::{Error, Mode, Result};
 
 /// Why an acquire is sent. `lua/mutex/acquire.lua` says what each means, except for `Join` and
-/// `Admit`, which only `lua/shared/acquire.lua` has.
+/// `Admit`, which only `lua/shared/acquire.lua` has, and `Follow`, which is a provisional `Try`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Role {
     Try,
+    Follow,
     Wait,
     Join,
     Admit,
@@ -32,7 +34,7 @@ pub(super) enum Role {
 impl Role {
     /// Whether the waiter may be asleep, or frozen, when this acquire runs.
     pub(super) fn is_provisional(self) -> bool {
-        matches!(self, Self::Woken | Self::Check | Self::Race)
+        matches!(self, Self::Follow | Self::Woken | Self::Check | Self::Race)
     }
 
     /// How much of `ttl` this acquire asks for.
@@ -63,12 +65,16 @@ pub(super) struct Busy {
     pub(super) holder: u64,
     /// No other waiter is known to be blocked.
     pub(super) is_first: bool,
+    /// On a quorum, the claim that began to wait just before this one.
+    pub(super) ahead: Option<ClaimId>,
 }
 
 /// Which keys a script gets.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Keys {
     All,
+    /// Those, and the list on which a mutex's follower blocks.
+    WithFollower,
     /// A script with one key keeps working while its slot migrates.
     One,
 }
@@ -84,11 +90,11 @@ fn begin(script: &'static Script, claim: &Claim, keys: Keys) -> Request<'static>
     let helpers = match (keys, claim.mode) {
         (Keys::One, _) => 0,
         (Keys::All, Mode::Mutex) => 4,
-        (Keys::All, _) => 5,
+        _ => 5,
     };
     let mut request = Request::script(script, 1 + helpers + usize::from(side));
     let command = request.command.arg(claim.key());
-    if keys == Keys::All {
+    if keys != Keys::One {
         let mut names = HelperKeys::of(&claim.name);
         if claim.mode == Mode::Mutex {
             command.arg(names.named("line"));
@@ -105,6 +111,9 @@ fn begin(script: &'static Script, claim: &Claim, keys: Keys) -> Request<'static>
         }
         command.arg(names.private(claim.id()));
         command.arg(names.counter());
+        if keys == Keys::WithFollower {
+            command.arg(names.after(claim.id()));
+        }
     }
     if side {
         command.arg(side_key(&claim.name));
@@ -131,14 +140,17 @@ pub(super) fn side_key(name: &Name) -> String {
     HelperKeys::of(name).named("owner").into()
 }
 
-pub(super) fn acquire(claim: &Claim, ttl: Duration, role: Role) -> Request<'static> {
+pub(super) fn acquire(acquire: &Acquire<'_>, role: Role) -> Request<'static> {
+    let Acquire {
+        claim, ttl, bid, ..
+    } = *acquire;
     let mut request = begin(&scripts::for_claim(claim).acquire, claim, Keys::All);
     if claim.mode == Mode::Mutex {
         request.command.arg(values::value(claim));
     }
     let command = request.command.arg(millis(role.grants(ttl)));
     match role {
-        Role::Try => command.arg("try"),
+        Role::Try | Role::Follow => command.arg("try"),
         Role::Wait => command.arg("wait"),
         Role::Join => command.arg("join"),
         Role::Admit => command.arg("admit"),
@@ -146,8 +158,14 @@ pub(super) fn acquire(claim: &Claim, ttl: Duration, role: Role) -> Request<'stat
         Role::Check => command.arg("check"),
         Role::Race => command.arg("race"),
         Role::Poll => command.arg("poll"),
-        Role::Overdue { back_within } => command.arg("overdue").arg(millis(back_within)),
+        Role::Overdue { .. } => command.arg("overdue"),
     };
+    if let Role::Overdue { back_within } = role {
+        command.arg(millis(back_within));
+    } else if bid.is_some() {
+        command.arg(0);
+    }
+    command.arg(bid.map(|it| (it.spare, it.least)));
     request.granting(ttl)
 }
 
@@ -161,6 +179,13 @@ pub(super) fn block(claim: &Claim) -> Request<'static> {
         command.arg(names.named("signal"));
     }
     Request::plain(command.arg(0).take())
+}
+
+/// Blocks until the claim `ahead` is released.
+pub(super) fn follow(claim: &Claim, ahead: ClaimId) -> Request<'static> {
+    let (mut names, mut command) = (HelperKeys::of(&claim.name), redis::cmd("BLPOP"));
+    command.arg(names.private(claim.id()));
+    Request::plain(command.arg(names.after(ahead.as_str())).arg(0).take())
 }
 
 pub(super) fn renew(renew: &Renew<'_>) -> Request<'static> {
@@ -219,7 +244,9 @@ pub(super) fn release(release: &Release<'_>, keys: Keys) -> Request<'static> {
             bury,
             millis(values::gap(claim)),
         );
-        if rest != (0, 0, 0, 0) {
+        if keys == Keys::WithFollower {
+            request.command.arg(rest).arg(1);
+        } else if rest != (0, 0, 0, 0) {
             request.command.arg(rest);
         }
     } else {
@@ -356,14 +383,22 @@ pub(super) fn parse_acquire(reply: &Value) -> Result<Option<Reply>> {
     };
     match (word.as_slice(), rest) {
         (b"ahead", [Value::Int(token)]) => granted(*token, false),
-        (b"busy", [Int(free_in), Int(foreign), BulkString(text), Int(first)]) => {
-            Ok(Some(Reply::Busy(Busy {
-                free_in: u64::try_from(*free_in).ok().map(Duration::from_millis),
-                foreign: *foreign != 0,
-                holder: holder(text, *foreign != 0),
-                is_first: *first != 0,
-            })))
-        }
+        (
+            b"busy",
+            [
+                Int(free_in),
+                Int(foreign),
+                BulkString(text),
+                Int(first),
+                BulkString(ahead),
+            ],
+        ) => Ok(Some(Reply::Busy(Busy {
+            free_in: u64::try_from(*free_in).ok().map(Duration::from_millis),
+            foreign: *foreign != 0,
+            holder: holder(text, *foreign != 0),
+            is_first: *first != 0,
+            ahead: str::from_utf8(ahead).ok().and_then(ClaimId::parse),
+        }))),
         (b"damaged", [BulkString(key)]) => Err(damaged(key, "has a value that makes no sense")),
         (b"gone", []) => Ok(Some(Reply::Gone)),
         (b"clash", []) => Ok(None),

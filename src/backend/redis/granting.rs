@@ -36,10 +36,7 @@ impl RedisStore {
         role: Role,
         in_doubt: &mut bool,
     ) -> Result<calls::Reply> {
-        let (call, sent) = (
-            calls::acquire(request.claim, request.ttl, role),
-            Moment::now(),
-        );
+        let (call, sent) = (calls::acquire(request, role), Moment::now());
         (self.cover(request.claim, sent + request.ttl, request.deadline))
             .map_err(|error| error.in_doubt(*in_doubt))?;
         let reply = self.send(&request.claim.name, &call, || None, request.deadline)?;
@@ -82,13 +79,17 @@ impl RedisStore {
         grant: Grant,
         (reply, sent): (&Reply, Moment),
     ) -> Result<Grant> {
+        // Such a token may be another member's time, and says nothing of this one's.
+        if request.bid.is_some() && !grant.token_is_clock {
+            return Ok(grant);
+        }
         let judge = |it: &Witness| it.judge(grant.token, grant.token_is_clock.then_some(sent));
         let Some(token) = reply.witness.as_ref().map_or(Ok(None), judge)? else {
             return Ok(grant);
         };
         let title = Title {
             token,
-            last_token: token,
+            last_token: token + request.bid.map_or(0, |it| it.spare),
             mode: request.claim.mode,
             confirmed: sent,
             until: sent,

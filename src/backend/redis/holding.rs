@@ -151,9 +151,13 @@ impl RedisStore {
             is_alone.set(true);
             Some(calls::release(release, Keys::One))
         };
+        let keys = match release.wakes_follower {
+            true => Keys::WithFollower,
+            false => Keys::All,
+        };
         let had_key = had_key(self.call_or_else(
             name,
-            &calls::release(release, Keys::All),
+            &calls::release(release, keys),
             one_key,
             release.deadline,
         )?)?;

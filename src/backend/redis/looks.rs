@@ -75,7 +75,7 @@ pub(super) fn for_parked(servers: &Servers, request: &Acquire<'_>, busy: Busy) -
         let check = protected(
             servers,
             &claim.name,
-            calls::acquire(claim, request.ttl, check_role(claim)),
+            calls::acquire(request, check_role(claim)),
         );
         let judge = move |replies: &[Value]| match replies.last().map(calls::parse_acquire) {
             // Further checks would go on extending the grant of a waiter that is stuck.
@@ -113,7 +113,13 @@ pub(super) fn for_parked(servers: &Servers, request: &Acquire<'_>, busy: Busy) -
                 protected(
                     servers,
                     &claim.name,
-                    calls::acquire(&nobody, request.ttl, Role::Admit),
+                    calls::acquire(
+                        &Acquire {
+                            claim: &nobody,
+                            ..*request
+                        },
+                        Role::Admit,
+                    ),
                 ),
             ],
             Box::new(judge),

@@ -5,6 +5,7 @@ mod backend;
 mod board;
 mod calls;
 mod copies;
+mod follower;
 mod granting;
 mod holding;
 mod inspect;
@@ -26,6 +27,8 @@ mod versioned;
 mod wait_state;
 mod waiter;
 
+pub(super) use follower::Follower;
 pub(super) use member::{Change, Roll, RollCall, Standing};
 pub(crate) use store::RedisStore;
 pub(super) use versioned::{Record, Version};
+pub(super) use waiter::Waiter;

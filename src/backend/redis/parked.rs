@@ -27,7 +27,7 @@ pub(super) struct ParkedWaiter {
     parked: Parked,
     /// Set once its replies are in, or its connection has broken.
     outcome: Option<Result<()>>,
-    busy: Busy,
+    pub(super) busy: Busy,
     check_at: Instant,
     watch: Option<Watch>,
 }
@@ -54,7 +54,7 @@ impl ParkedWaiter {
         request: &Acquire<'_>,
         busy: Busy,
     ) -> Option<Self> {
-        let acquire = calls::acquire(request.claim, request.ttl, Role::Woken);
+        let acquire = calls::acquire(request, Role::Woken);
         let acquire = copies::protected(&state.store.servers, &request.claim.name, acquire);
         let pipeline = [&calls::block(request.claim), &acquire];
         let count = if values::races_foreigners(request.claim) {
@@ -110,6 +110,10 @@ impl ParkedWaiter {
             Some(Err(_)) => None,
             None => {
                 let pause = self.check_at.checked_duration_since(Instant::now())?;
+                let until_watch = WATCH_AFTER.saturating_sub(self.parked.sent.elapsed());
+                if self.watch.is_none() && !until_watch.is_zero() {
+                    return Some(pause.min(until_watch));
+                }
                 self.begin_watch(state, request);
                 Some(pause)
             }

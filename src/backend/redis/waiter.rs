@@ -14,9 +14,11 @@ use crate::Result;
 use crate::backend::waiter::{self, Answer, Listener};
 use crate::backend::{Acquire, Parking};
 use crate::net::Seat;
+use crate::rt::times::GRACE;
 use crate::wire::Claim;
+use crate::wire::stamp::ClaimId;
 
-pub(super) struct Waiter {
+pub(crate) struct Waiter {
     state: WaitState,
     tier: Tier,
 }
@@ -29,10 +31,18 @@ enum Tier {
 }
 
 impl Waiter {
-    pub(super) fn new(store: Arc<RedisStore>) -> Self {
+    pub(crate) fn new(store: Arc<RedisStore>) -> Self {
         Self {
             state: WaitState::new(store),
             tier: Tier::None,
+        }
+    }
+
+    /// If it is parked on a quorum's member: the claim that began to wait just before it.
+    pub(crate) fn ahead(&self) -> Option<ClaimId> {
+        match &self.tier {
+            Tier::Parked(blocked) => blocked.busy.ahead,
+            _ => None,
         }
     }
 
@@ -45,7 +55,7 @@ impl Waiter {
             Tier::Seatless(seatless) => seatless.take_seat(&store.servers, request.claim),
             _ => None,
         };
-        handed.or_else(|| store.servers.seat(request.claim.key()))
+        handed.or_else(|| store.servers.seat(request.claim.key(), GRACE / 5))
     }
 
     /// After a busy reply: parks if it can, and says when to ask again.

@@ -35,13 +35,14 @@ local function counter_ttl(token, micros)
 end
 
 -- Invariant 3: the token is max(now, last + 1). A bare number says that it is the clock itself.
-local function next_token(counter, micros)
+-- A quorum may reserve `spare` numbers after it, and ask for at `least` some token.
+local function next_token(counter, micros, spare, least)
   local now, last = tonumber(micros), last_token(counter)
   if not last then
     return {'damaged', counter}
   end
-  local token = math.max(now, last + 1)
-  redis.call('SET', counter, digits(token), 'PX', counter_ttl(token, now))
+  local token = math.max(now, last + 1, tonumber(least or 0))
+  redis.call('SET', counter, digits(token + (spare or 0)), 'PX', counter_ttl(token, now))
   return token == now and token or {'ahead', token}
 end
 

@@ -5,7 +5,8 @@ use stateright::{Checker, HasDiscoveries, Model, Property};
 
 use crate::failures;
 
-const CLOCKS: [u8; 3] = [40, 20, 10];
+/// Two are close enough for their votes to need no second round.
+const CLOCKS: [u8; 3] = [40, 11, 10];
 const MAJORITY: usize = 2;
 
 /// How many tokens a holder's turns use.
@@ -17,6 +18,8 @@ enum Without {
     Nothing,
     StoringTheToken,
     StoringTheTurns,
+    PassingOverTheLeastVote,
+    CheckingThatVotesAreClose,
     CheckingThatVotesAreLive,
     CountingOnlyVoters,
     WaitingForLeases,
@@ -38,8 +41,12 @@ struct Member {
 enum Claim {
     #[default]
     Unborn,
-    /// The tokens that members have given.
-    Asking([Option<u8>; 3]),
+    Asking {
+        /// The tokens that members have given, and whether each is above its member's floor.
+        votes: [Option<(u8, bool)>; 3],
+        /// A holder's key has moved since the first vote. That takes longer than the overlap.
+        is_slow: bool,
+    },
     Storing {
         token: u8,
         stored: [bool; 3],
@@ -63,15 +70,26 @@ struct State {
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Step {
     Vote(usize, usize),
+    EnterAtOnce(usize),
     Choose(usize),
     Store(usize, usize),
     Enter(usize),
     /// The claim's keys expire, or are released.
     Lapse(usize),
+    /// A holder writes its key to an emptied member, and later lets the one on this member expire.
+    Move(usize, usize),
     /// The member's clock passes its counter, which then expires.
     Forget(usize),
     Restart(usize),
     CatchUp(usize),
+}
+
+impl State {
+    fn enter(&mut self, claim: usize, token: u8, turns: u8) {
+        self.claims[claim] = Claim::Holding;
+        self.has_fallen |= token <= self.last_token;
+        (self.last_token, self.entries) = (token + turns, self.entries + 1);
+    }
 }
 
 impl Without {
@@ -79,27 +97,42 @@ impl Without {
         let State {
             members, claims, ..
         } = state;
+        let spare = TURNS * u8::from(self != Self::StoringTheTurns);
         match step {
             Step::Vote(claim, index) => {
                 let member = &mut members[index];
                 (member.key.is_none() && member.learning.is_none()).then_some(())?;
-                let mut votes = match claims[claim] {
+                let (mut votes, is_slow) = match claims[claim] {
                     // The claims are alike, so the first may as well begin first.
-                    Claim::Unborn if claim == 0 || claims[0] != Claim::Unborn => [None; 3],
-                    Claim::Asking(votes) if votes[index].is_none() => votes,
+                    Claim::Unborn if claim == 0 || claims[0] != Claim::Unborn => ([None; 3], false),
+                    Claim::Asking { votes, is_slow } if votes[index].is_none() => (votes, is_slow),
                     _ => return None,
                 };
-                (member.key, member.counter) = (Some(claim), member.clock.max(member.counter + 1));
-                votes[index] = Some(member.counter.max(member.floor + 1));
-                claims[claim] = Claim::Asking(votes);
+                let token = member.clock.max(member.counter + 1);
+                (member.key, member.counter) = (Some(claim), token + spare);
+                votes[index] = Some((token.max(member.floor + 1), token > member.floor));
+                claims[claim] = Claim::Asking { votes, is_slow };
+            }
+            Step::EnterAtOnce(claim) => {
+                let Claim::Asking { votes, is_slow } = claims[claim] else {
+                    return None;
+                };
+                let mut votes = Vec::from_iter(votes.into_iter().flatten());
+                votes.sort();
+                let is_exclusive =
+                    votes.len() == 3 || !is_slow || self == Self::CheckingThatVotesAreClose;
+                (is_exclusive && votes.iter().all(|it| it.1)).then_some(())?;
+                let stored = votes[votes.len().checked_sub(MAJORITY)?].0 + TURNS;
+                let token = votes[usize::from(self != Self::PassingOverTheLeastVote)].0;
+                state.enter(claim, token, stored.checked_sub(token)?.min(TURNS));
             }
             Step::Choose(claim) => {
-                let Claim::Asking(votes) = claims[claim] else {
+                let Claim::Asking { votes, .. } = claims[claim] else {
                     return None;
                 };
                 (votes.iter().flatten().count() >= MAJORITY).then_some(())?;
                 claims[claim] = Claim::Storing {
-                    token: votes.into_iter().max()??,
+                    token: votes.into_iter().max()??.0,
                     stored: [self == Self::StoringTheToken; 3],
                     votes_have_lapsed: false,
                 };
@@ -111,8 +144,7 @@ impl Without {
                     return None;
                 };
                 (member.key.is_none_or(|it| it == claim) && !stored[index]).then_some(())?;
-                let last = *token + TURNS * u8::from(self != Self::StoringTheTurns);
-                (member.key, member.counter) = (Some(claim), member.counter.max(last));
+                (member.key, member.counter) = (Some(claim), member.counter.max(*token + spare));
                 stored[index] = member.learning.is_none() || self == Self::CountingOnlyVoters;
             }
             Step::Enter(claim) => {
@@ -120,9 +152,21 @@ impl Without {
                     return None;
                 };
                 (stored.iter().filter(|it| **it).count() >= MAJORITY).then_some(())?;
-                claims[claim] = Claim::Holding;
-                state.has_fallen |= token <= state.last_token;
-                (state.last_token, state.entries) = (token + TURNS, state.entries + 1);
+                state.enter(claim, token, TURNS);
+            }
+            Step::Move(claim, from) => {
+                (claims[claim] == Claim::Holding && members[from].key == Some(claim))
+                    .then_some(())?;
+                let emptied = members
+                    .iter_mut()
+                    .find(|it| it.learning.is_some() && it.key.is_none())?;
+                emptied.key = Some(claim);
+                members[from].key = None;
+                (members.iter().filter(|it| it.key == Some(claim)).count() >= MAJORITY)
+                    .then_some(())?;
+                if let Claim::Asking { is_slow, .. } = &mut claims[1 - claim] {
+                    *is_slow = true;
+                }
             }
             Step::Lapse(claim) => {
                 claims[claim] = match claims[claim] {
@@ -196,8 +240,14 @@ impl Model for Without {
 
     fn actions(&self, _: &State, steps: &mut Vec<Step>) {
         for claim in 0..2 {
-            steps.extend([Step::Choose, Step::Enter, Step::Lapse].map(|step| step(claim)));
-            steps.extend((0..3).flat_map(|it| [Step::Vote(claim, it), Step::Store(claim, it)]));
+            steps.extend(
+                [Step::EnterAtOnce, Step::Choose, Step::Enter, Step::Lapse].map(|step| step(claim)),
+            );
+            steps.extend(
+                (0..3).flat_map(|it| {
+                    [Step::Vote, Step::Store, Step::Move].map(|step| step(claim, it))
+                }),
+            );
         }
         for member in 0..3 {
             steps.extend([Step::Forget, Step::Restart, Step::CatchUp].map(|step| step(member)));
@@ -242,6 +292,8 @@ fn each_part_of_the_rule_is_needed() {
     for (without, broken) in [
         (Without::StoringTheToken, "tokens rise"),
         (Without::StoringTheTurns, "tokens rise"),
+        (Without::PassingOverTheLeastVote, "tokens rise"),
+        (Without::CheckingThatVotesAreClose, "exclusion"),
         (Without::CheckingThatVotesAreLive, "tokens rise"),
         (Without::CountingOnlyVoters, "tokens rise"),
         (Without::WaitingForLeases, "exclusion"),

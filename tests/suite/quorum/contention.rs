@@ -2,6 +2,7 @@
 
 use std::sync::Barrier;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::sync::mpsc::{Receiver, channel};
 
 use super::*;
 
@@ -34,13 +35,93 @@ fn eight_clients_take_turns_without_polling_and_leave_nothing() {
         (shares, opener.join().unwrap())
     });
     assert!(shares.iter().all(|it| *it >= GRANTS / 16), "{shares:?}");
-    // A grant takes ten scripts, and a split vote some more. Each client also has a few a second.
+    // A grant takes seven scripts, and a second round or a split vote some more. Each client also has a few a second.
     let (used, idle) = (
         scripts(&quorum) - before.0,
         80 * (before.1.elapsed().as_secs() + 1),
     );
     assert!(used < GRANTS * 16 + idle, "{used}");
     eventually("every copy to go", || quorum.copies_of("a") == 0);
+}
+
+/// Each of `count` clients queues for "a" behind the one before it, and sends its number once it is inside.
+fn queue_up(quorum: &Quorum, count: usize) -> (Vec<Task<Result<()>>>, Receiver<usize>) {
+    let ((sender, receiver), ahead) = (channel(), quorum.members()[0].blocked_clients());
+    let join = |number| {
+        let (lock, sender) = (quorum.client().mutex("a"), sender.clone());
+        let waiter = task(move || lock.lock().map(|_guard| sender.send(number).unwrap()));
+        await_blocked(&quorum.members()[0], ahead + number + 1);
+        waiter
+    };
+    ((0..count).map(join).collect(), receiver)
+}
+
+#[test]
+fn a_waiter_follows_the_one_ahead_on_the_members_at_which_it_does_not_queue() -> Result<()> {
+    let quorum = Quorum::of(3);
+    let (holder, others) = (rival(&quorum.client().mutex("a")), &quorum.members()[1..]);
+    let (waiters, entries) = queue_up(&quorum, 2);
+    eventually("the second to follow", || {
+        others.iter().all(|it| it.calls("blpop") == 1)
+    });
+    holder.release()?;
+    waiters.into_iter().try_for_each(Task::join)?;
+    assert_eq!(Vec::from_iter(entries), [0, 1]);
+    // Each release has woken whoever follows it.
+    assert!(others.iter().all(|it| it.calls("rpush") >= 2));
+    eventually("every copy to go", || quorum.copies_of("a") == 0);
+    Ok(())
+}
+
+#[test]
+fn a_vote_that_comes_out_of_turn_is_given_back_and_its_waiter_keeps_its_place() -> Result<()> {
+    let quorum = Quorum::of(3);
+    let (lock, free) = (quorum.client().mutex("a"), &quorum.members()[2]);
+    let holder = rival(&lock.lease(PATIENCE * 6));
+    eventually("every member to have it", || quorum.copies_of("a") == 3);
+    free.query::<()>(&["DEL", "a"]);
+    let (first, _entry) = queue_up(&quorum, 1);
+    // The next waiter's follower is woken at once, as if the claim ahead of it had come and gone.
+    let line = (quorum.members()[0].keys().into_iter())
+        .find(|it| it.ends_with(":line:a"))
+        .unwrap();
+    let ahead: String = quorum.members()[0].query(&["HGET", &line, "tail"]);
+    free.query::<()>(&[
+        "RPUSH",
+        &line.replace("line:a", &format!("after:{ahead}")),
+        "go",
+    ]);
+    let removed = free.calls("del");
+    let (waiters, entries) = queue_up(&quorum, 2);
+    // Each waiter's first try gets that vote too.
+    eventually("the votes to be given back", || {
+        free.calls("del") >= removed + 3
+    });
+    drop(holder.release());
+    first.into_iter().chain(waiters).try_for_each(Task::join)?;
+    assert_eq!(Vec::from_iter(entries), [0, 1]);
+    Ok(())
+}
+
+#[test]
+fn a_waiter_that_gives_up_leaves_no_follower() -> Result<()> {
+    let quorum = Quorum::of(3);
+    let holder = rival(&quorum.client().mutex("a"));
+    let (first, cancel) = (queue_up(&quorum, 1), Cancel::new());
+    let lock = quorum.client().mutex("a").cancel_on(&cancel);
+    let second = task(move || kind(lock.lock()));
+    let others = &quorum.members()[1..];
+    eventually("it to follow", || {
+        others.iter().all(|it| it.calls("blpop") == 1)
+    });
+    cancel.cancel();
+    assert_eq!(second.join(), Cancelled);
+    eventually("its followers to go", || {
+        others.iter().all(|it| it.blocked_clients() == 0)
+    });
+    holder.release()?;
+    first.0.into_iter().try_for_each(Task::join)?;
+    quorum.client().mutex("a").try_lock()?.unlock()
 }
 
 #[test]

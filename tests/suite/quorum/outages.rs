@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
 
 use super::*;
+use crate::data_loss::shift_clock;
 
 fn goes_on_without_a_minority(fault: fn(&Server)) -> Result<()> {
     in_parallel(3, |case| {
@@ -195,14 +196,11 @@ fn without_a_majority_calls_name_the_members_and_a_holder_is_told() -> Result<()
 }
 
 #[test]
-fn a_lock_and_its_release_send_each_member_three_requests() -> Result<()> {
+fn a_lock_and_its_release_take_two_round_trips_also_with_a_member_away() -> Result<()> {
+    const LOCKS: u32 = 20;
     let quorum = Quorum::of(3);
-    let lock = quorum
-        .builder()
-        .request_timeout(PATIENCE)
-        .build()?
-        .mutex("counted");
-    lock.lock()?.unlock()?;
+    shift_clock(&quorum.members()[1], 3600);
+    let client = quorum.client();
     let counts = quorum.members().iter().map(|member| {
         let count = Arc::new(AtomicU32::new(0));
         let its_own = Arc::clone(&count);
@@ -214,12 +212,21 @@ fn a_lock_and_its_release_send_each_member_three_requests() -> Result<()> {
         (count, member.proxy().on(note, Action::DropRequest))
     });
     let counts = Vec::from_iter(counts);
-    lock.lock()?.unlock()?;
-    assert!(
-        counts
-            .iter()
-            .all(|(count, _)| (2..=3).contains(&count.load(SeqCst)))
-    );
+    for round in ["all", "two"] {
+        (0..LOCKS).try_for_each(|it| {
+            client
+                .mutex(format!("counted {round} {it}"))
+                .lock()?
+                .unlock()
+        })?;
+        // The first meets the change, and a machine that stalls makes votes too old.
+        let sent = counts[1].0.swap(0, SeqCst);
+        assert!(
+            (LOCKS * 2..LOCKS * 3 - 5).contains(&sent),
+            "{round}: {sent}"
+        );
+        cut_off(quorum.members()[0].proxy());
+    }
     Ok(())
 }
 

@@ -77,9 +77,10 @@ fn an_emptied_member_has_no_vote_while_the_one_that_knows_of_the_lock_is_away() 
     Ok(())
 }
 
-/// The tokens of a hold and of its turns, through a new client that cannot reach one member.
+/// The tokens of a hold and of its turns, through a new client that cannot reach that member, if there is one.
 fn tokens_without(quorum: &Quorum, absent: usize) -> Vec<u64> {
-    cut_off(quorum.members()[absent].proxy());
+    let absent = quorum.members().get(absent).map(Server::proxy);
+    absent.inspect(|it| cut_off(it));
     let lock = quorum
         .builder()
         .turn(secs(1))
@@ -91,7 +92,7 @@ fn tokens_without(quorum: &Quorum, absent: usize) -> Vec<u64> {
     let (next, first) = (waiter(&lock).blocked(), guard.fencing_token());
     drop(guard);
     let tokens = vec![first, next.join().unwrap()];
-    quorum.members()[absent].proxy().heal();
+    absent.inspect(|it| it.heal());
     tokens
 }
 
@@ -100,7 +101,7 @@ fn tokens_rise_while_the_majority_changes_among_clocks_that_are_hours_apart() {
     let quorum = Quorum::of(3);
     shift_clock(&quorum.members()[0], 5 * HOUR);
     shift_clock(&quorum.members()[2], -3 * HOUR);
-    let tokens = [2, 0, 1, 0, 2, 0].map(|absent| tokens_without(&quorum, absent));
+    let tokens = [3, 0, 3, 2, 0, 3, 1, 0, 2, 0].map(|absent| tokens_without(&quorum, absent));
     assert!(tokens.concat().is_sorted_by(|a, b| a < b), "{tokens:?}");
 }
 

@@ -1,5 +1,6 @@
 -- KEYS  lock, line, signal, private list, token counter
--- ARGV  claim id, value before the time, value after the time, ttl in ms, role, window in ms
+-- ARGV  claim id, value before the time, value after the time, ttl in ms, role, window in ms, and on a
+--       quorum the last two of next_token
 -- Roles try      one try
 --       wait     will block if the lock is busy
 --       woken    its BLPOP has just returned
@@ -10,7 +11,7 @@
 -- Reply token, {'ahead', token}, {'gone'}, {'clash'} if the key is of another type,
 --       {'damaged', helper key} if that key's value makes no sense, or
 --       {'busy', ms until worth a look, is the holder foreign, text that changes with the holder,
---        is no other waiter known to be blocked}
+--        is no other waiter known to be blocked, on a quorum the id of the claim that last began to wait}
 
 local line, signal, private, counter = KEYS[2], KEYS[3], KEYS[4], KEYS[5]
 local id, ttl, role = ARGV[1], ARGV[4], ARGV[5]
@@ -39,7 +40,7 @@ local function granted()
   if blocked then
     wake(private)
   end
-  return next_token(counter, micros)
+  return next_token(counter, micros, ARGV[7], ARGV[8])
 end
 
 if is_mine(held, id) then
@@ -49,7 +50,7 @@ if is_mine(held, id) then
   held = false
 end
 
-local marks = redis.call('HMGET', line, 'gap', 'reserved', 'handover', 'overdue', 'wanted')
+local marks = redis.call('HMGET', line, 'gap', 'reserved', 'handover', 'overdue', 'wanted', 'tail')
 local function remaining(mark)
   return (tonumber(mark or now) or math.huge) - now
 end
@@ -109,6 +110,11 @@ if role ~= 'try' and role ~= 'poll' and role ~= 'overdue' then
   redis.call('HSET', line, 'wanted', 1)
   keep_alive(line, gap)
 end
+local ahead = ''
+if role == 'wait' and ARGV[7] then
+  ahead = marks[6] or ''
+  redis.call('HSET', line, 'tail', id)
+end
 local foreign = held and not string.find(held, 'leasehold/1 ', 1, true)
 local holder = held and not foreign and string.match(held, 'since=(%d+)') or ''
-return {'busy', wait, foreign and 1 or 0, holder, wanted and 0 or 1}
+return {'busy', wait, foreign and 1 or 0, holder, wanted and 0 or 1, ahead}

@@ -9,6 +9,7 @@
 --   served     the holder is such a poller, so a blocked waiter goes next
 --   gap        until when the free lock is left to other libraries' clients
 --   streak     since when our clients have kept the lock busy, and `last`, their last release
+--   tail       on a quorum, the id of the claim that last began to wait
 
 local HANDOVER = 250 -- ms
 

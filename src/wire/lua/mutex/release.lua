@@ -1,6 +1,7 @@
--- KEYS  lock, line, signal, private list, token counter; or the lock alone while its slot migrates
+-- KEYS  lock, line, signal, private list, token counter, and perhaps the list of the claim's follower;
+--       or the lock alone while its slot migrates
 -- ARGV  claim id, and optionally: ms to keep the lock taken, last token used, whether to bury the
---       claim, ms of gap that foreign pollers need
+--       claim, ms of gap that foreign pollers need, whether to wake its follower
 -- Reply 1 if the claim had the lock, else 0
 
 local REDISSON_GAP = 20 -- ms for a waiter that was told by PUBLISH to come and take the lock
@@ -31,6 +32,9 @@ if ARGV[2] then
       freed = redis.call('HDEL', line, 'reserved') == 1 or freed
       redis.call('HDEL', line, 'overdue', 'window')
     end
+  end
+  if freed and ARGV[6] then
+    wake(KEYS[6])
   end
   if ARGV[3] ~= '0' and tonumber(ARGV[3]) > (last_token(counter) or math.huge) then
     redis.call('SET', counter, ARGV[3], 'PX', COUNTER_TTL)

@@ -1,4 +1,4 @@
--- ARGV  member, kind, ttl in ms, role
+-- ARGV  member, kind, ttl in ms, role, and any further ones of the mutex
 -- Roles and replies are those of the mutex. Every role but `try` takes or refreshes a ticket.
 -- Two more: `join` lets a reader in beside present readers even if a writer is waiting, and `admit`
 -- asks for nothing, but lets in the waiters that have room.
@@ -47,10 +47,10 @@ else
     wait = math.min(wait, (first or math.huge) - now)
   end
   local newest = redis.call('ZRANGE', lock, 0, 0)[1] or ''
-  return {'busy', math.floor(wait), 0, newest, 0}
+  return {'busy', math.floor(wait), 0, newest, 0, ''}
 end
 
 if role == 'check' then
   wake(private)
 end
-return next_token(KEYS[6], micros)
+return next_token(KEYS[6], micros, ARGV[6], ARGV[7])

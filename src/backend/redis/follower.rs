@@ -1,0 +1,113 @@
+//! A quorum's waiter on a member at which it does not queue.
+//!
+//! It blocks until the claim ahead of it in the queue is released, with a single try behind that in the
+//! pipeline. So one release gets it every member's vote at once.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::calls::{self, Keys, Reply, Role};
+use super::copies::protected;
+use super::store::RedisStore;
+use crate::backend::{Acquire, Grant, Release};
+use crate::net::{self, Parked};
+use crate::wire::Claim;
+use crate::wire::stamp::ClaimId;
+use crate::{Error, Result};
+
+pub(crate) struct Follower {
+    store: Arc<RedisStore>,
+    parked: Parked,
+}
+
+impl Follower {
+    /// `None` if there is no connection for it, and so nothing was sent.
+    pub(crate) fn begin(
+        store: &Arc<RedisStore>,
+        request: &Acquire<'_>,
+        ahead: ClaimId,
+    ) -> Option<Self> {
+        let (claim, deadline) = (request.claim, request.deadline);
+        let seat = store.servers.seat(claim.key(), deadline - Instant::now())?;
+        let acquire = protected(
+            &store.servers,
+            &claim.name,
+            calls::acquire(request, Role::Follow),
+        );
+        Some(Self {
+            parked: Parked::begin(seat, &[&calls::follow(claim, ahead), &acquire], deadline)?,
+            store: Arc::clone(store),
+        })
+    }
+
+    /// Whether a grant would come too late to be of use. Its lease counts from when it was asked for.
+    pub(crate) fn is_stale(&self, ttl: Duration) -> bool {
+        self.parked.sent.elapsed() > Role::Follow.grants(ttl) / 3
+    }
+
+    /// Waits for at most `time`, and says whether its try has been answered or its connection has broken.
+    pub(crate) fn has_ended(&mut self, time: Duration) -> bool {
+        self.parked.poll(Instant::now() + time).unwrap_or(true)
+    }
+
+    /// Gives the grant that it has got, and otherwise tries now. Sets `in_doubt` if a try may yet land.
+    pub(crate) fn finish(
+        mut self,
+        request: &Acquire<'_>,
+        in_doubt: &mut bool,
+    ) -> Result<Option<Grant>> {
+        let (store, sent) = (Arc::clone(&self.store), self.parked.sent);
+        let (had_ended, is_stale) = (self.has_ended(Duration::ZERO), self.is_stale(request.ttl));
+        let reply = self.end(request.claim, request.deadline);
+        *in_doubt |= reply.is_none();
+        let answer = reply.map(|it| store.interpret(request, Role::Follow, (&it, sent), false));
+        let answer = match answer.transpose()? {
+            Some(Reply::Granted(grant)) if !is_stale => Reply::Granted(grant),
+            Some(Reply::Busy(busy)) if !had_ended => Reply::Busy(busy),
+            _ => (store.attempt(request, Role::Try, in_doubt))
+                .map_err(|error| error.in_doubt(true))?,
+        };
+        Ok(match answer {
+            Reply::Granted(grant) => Some(grant),
+            Reply::Busy(_) | Reply::Gone => None,
+        })
+    }
+
+    /// Ends it, gives back what it has got, and leaves no tombstone. Sets `in_doubt` if its try may yet land.
+    /// After an error, that release may land late.
+    pub(crate) fn withdraw(
+        self,
+        claim: &Claim,
+        deadline: Instant,
+        in_doubt: &mut bool,
+    ) -> Result<()> {
+        let store = Arc::clone(&self.store);
+        let answer =
+            (self.end(claim, deadline)).and_then(|it| calls::parse_acquire(&it.value).ok()?);
+        *in_doubt |= answer.is_none();
+        if let Some(Reply::Granted(_)) = answer {
+            let release = calls::release(&Release::new(claim, Duration::ZERO, deadline), Keys::All);
+            if store.call(&claim.name, &release, deadline)?.in_doubt {
+                return Err(Error::unavailable("a release had to be sent twice"));
+            }
+        }
+        Ok(())
+    }
+
+    /// Has its try run now if it has yet to, and gives the reply.
+    fn end(mut self, claim: &Claim, deadline: Instant) -> Option<net::Reply> {
+        if !self.has_ended(Duration::ZERO) {
+            let wake = calls::wake(&claim.name, &[claim.id().into()]);
+            self.store.call(&claim.name, &wake, deadline).ok()?;
+        }
+        self.reply(deadline)
+    }
+
+    /// The reply to its try. Once that has been read, the connection goes to the next waiter.
+    pub(crate) fn reply(mut self, deadline: Instant) -> Option<net::Reply> {
+        let server = self.parked.server();
+        self.parked.poll(deadline).ok()?.then_some(())?;
+        let reply = self.parked.finish().pop()?.ok()?;
+        Some(self.store.servers.vouch(&server, reply, deadline))
+    }
+}
