@@ -109,31 +109,43 @@ impl Quorum {
             .tokens
             .get_or_init(|| (token, token + presence.bid.spare));
         // Invariant 1: the claim had a majority at one moment only if those members had its key both
-        // before a round and in it.
+        // before a round and in it, with no lapse between.
         let (mut before, majority) = (
-            Vec::from_iter(votes.iter().map(|it| it.member)),
+            Vec::from_iter(
+                votes
+                    .iter()
+                    .map(|it| (it.member, it.sent + trusted(it.lease))),
+            ),
             self.members.majority(),
         );
+        // If the votes have lapsed, another holder may have come between, with a greater token.
+        let ensure_live = || {
+            let live = (votes.iter()).filter(|it| it.sent + trusted(it.lease) > Moment::now());
+            (live.count() >= majority).then_some(()).ok_or_else(lapsed)
+        };
         loop {
             let mut poll = self.write_everywhere(request, presence, sent);
             poll.majority(|()| true)?;
             let has_majority = |poll: &Poll<'_, ()>| {
-                let kept = poll.answers().filter(|(it, _)| before.contains(&it.index));
+                let had_key = |index| {
+                    before
+                        .iter()
+                        .any(|it| it.0 == index && it.1 > Moment::now())
+                };
+                let kept = poll.answers().filter(|(it, _)| had_key(it.index));
                 kept.count() >= majority
             };
             poll.linger(has_majority);
             if has_majority(&poll) {
                 break;
             }
-            before = poll.answers().map(|(it, _)| it.index).collect();
+            ensure_live()?;
+            before = (poll
+                .answers()
+                .map(|(it, _)| (it.index, sent + trusted(ttl))))
+            .collect();
         }
-        // If the votes have lapsed, another holder may have come between, with a greater token.
-        let live = votes
-            .iter()
-            .filter(|it| it.sent + trusted(it.lease) > Moment::now());
-        if live.count() < majority {
-            return Err(lapsed());
-        }
+        ensure_live()?;
         Ok(Grant {
             sent: Some(sent),
             reserved: presence.bid.spare,

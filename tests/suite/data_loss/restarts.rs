@@ -218,6 +218,33 @@ fn a_reclaim_that_lands_after_the_release_leaves_nothing() -> Result<()> {
 }
 
 #[test]
+fn a_reclaim_that_lands_after_the_release_does_not_lengthen_a_min_hold() -> Result<()> {
+    for is_shared in [false, true] {
+        let (server, min_hold, lease) = (Server::start(), secs(60), secs(600));
+        let client = proxied(&server, |it| it.request_timeout(PATIENCE));
+        let guard = match is_shared {
+            true => client
+                .rw_lock("a")
+                .lease(lease)
+                .min_hold(min_hold)
+                .write()?,
+            false => client.mutex("a").lease(lease).min_hold(min_hold).lock()?,
+        };
+        let token = format!("\n{0}\r\n$16\r\n{0}\r", guard.fencing_token());
+        let reclaim = server.proxy().on(contains(&token), Action::HoldRequest);
+        server.restart();
+        reclaim.wait();
+        guard.extend_to(lease).and(guard.unlock())?;
+        // Its reply would have the client shorten the key again.
+        server.proxy().black_hole(fixture::Direction::Replies);
+        reclaim.release();
+        reclaim.wait_for_reply();
+        assert!(time_left(&server, "a") <= min_hold + SLACK, "{is_shared}");
+    }
+    Ok(())
+}
+
+#[test]
 fn a_reclaim_that_lands_after_another_and_the_release_leaves_nothing() -> Result<()> {
     a_late_reclaim_leaves_nothing(|guard| {
         [60, 90]

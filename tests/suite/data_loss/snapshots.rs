@@ -1,6 +1,6 @@
 //! A server that restarts from a stale snapshot.
 
-use fixture::{Action, Direction};
+use fixture::{Action, Direction, contains};
 
 use super::*;
 
@@ -220,4 +220,61 @@ fn a_waiter_that_a_stale_ticket_has_let_in_gives_way_to_the_holder() -> Result<(
         assert!(hold.is_held() && waiter.is_none(), "{kind}");
     }
     Ok(())
+}
+
+/// Otherwise it would look like a holder of the new life, and so outrank the others that reclaim.
+#[test]
+fn a_holder_that_its_own_stale_ticket_has_let_in_still_reclaims() -> Result<()> {
+    let server = Server::start();
+    let client = proxied(&server, usual);
+    let permit = client.semaphore("a", 2).lease(secs(600)).acquire()?;
+    let [holder]: [String; 1] = server.query(&["ZRANGEBYSCORE", "a", "0", "+inf"]);
+    let [since]: [String; 1] = server.query(&["ZRANGE", "a", "0", "0"]);
+    let entered = || server.query::<f64>(&["ZSCORE", "a", &since]);
+    let before = entered();
+    server.proxy().refuse();
+    server.restart();
+    let now = format!("-{}", std::time::UNIX_EPOCH.elapsed().unwrap().as_millis());
+    server.query::<()>(&[
+        "ZADD",
+        "a",
+        "-1",
+        "permits:2",
+        &now,
+        &since,
+        "9000000000000.5",
+        &holder,
+    ]);
+    server.proxy().heal();
+    await_reclaims(&client, 1);
+    assert_eq!(entered(), before);
+    permit.release()
+}
+
+#[test]
+fn a_downgrade_that_a_renewal_overtakes_still_lets_the_waiting_readers_in() -> Result<()> {
+    let server = Server::start();
+    let lock = proxied(&server, |it| it.request_timeout(PATIENCE))
+        .rw_lock("a")
+        .lease(LEASE / 2);
+    let (writer, reader) = (lock.write()?, lock.read()?);
+    let [first, second] = [(); 2].map(|()| direct(&server).rw_lock("a"));
+    let next_writer = task(move || first.write().map(drop));
+    await_blocked(&server, 1);
+    let next_reader = task(move || second.read().map(drop));
+    await_blocked(&server, 2);
+    let downgrade = server.proxy().on(contains("queue-rw"), Action::HoldRequest);
+    std::thread::scope(|scope| {
+        scope.spawn(|| {
+            eventually("a renewal to store the mode", || {
+                server
+                    .query::<Option<f64>>(&["ZSCORE", "a", "read"])
+                    .is_some()
+            });
+            downgrade.release();
+        });
+        writer.unlock()
+    })?;
+    next_reader.join()?;
+    reader.unlock().and(next_writer.join())
 }

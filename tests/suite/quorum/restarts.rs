@@ -210,8 +210,13 @@ fn a_stale_key_on_a_member_with_no_vote_does_not_end_a_hold() -> Result<()> {
 #[test]
 fn a_member_that_stores_the_token_but_had_not_voted_is_asked_again() -> Result<()> {
     let quorum = Quorum::of(3);
-    let (lock, members) = (quorum.client().mutex("a"), quorum.members());
-    lock.lock()?.unlock()?;
+    let members = quorum.members();
+    // Two votes that are so far apart need a second round. The first lock loads its script.
+    shift_clock(&members[1], HOUR);
+    members[2].query::<()>(&["SET", "b", "theirs"]);
+    let client = quorum.client();
+    client.mutex("b").lock()?.unlock()?;
+    let lock = client.mutex("a");
     let nth = |number| {
         let mut seen = 0;
         move |request: &[u8]| {

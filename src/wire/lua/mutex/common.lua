@@ -18,6 +18,11 @@ local function is_mine(held, id)
   return type(held) == 'string' and string.find(held, id, 1, true) ~= nil
 end
 
+-- Invariant 4: a late request leaves alone a lock that has been released, and stays only for its min_hold.
+local function has_finished(held)
+  return string.find(held, ' finished=', 1, true) ~= nil
+end
+
 local function keep_alive(line, ttl)
   redis.call('PEXPIRE', line, math.max(LINE_TTL, ttl or 0))
 end

@@ -6,7 +6,7 @@
 
 local private, counter, ttl = KEYS[4], KEYS[5], ARGV[4]
 local held = read()
-if is_mine(held, ARGV[1]) and update(digits(math.max(tonumber(ttl), time_left()))) then
+if is_mine(held, ARGV[1]) and (has_finished(held) or update(digits(math.max(tonumber(ttl), time_left())))) then
   raise(counter)
   return 1
 end

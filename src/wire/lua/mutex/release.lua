@@ -11,8 +11,7 @@ local held = read()
 local mine = is_mine(held, id)
 local told = 0
 if mine and keep ~= '0' then
-  local is_marked = string.find(held, ' finished=', 1, true)
-  update(keep, not is_marked and (string.gsub(held, ' since=', ' finished=1 since=', 1)))
+  update(keep, not has_finished(held) and (string.gsub(held, ' since=', ' finished=1 since=', 1)))
 elseif mine then
   told = remove()
 end

@@ -3,8 +3,7 @@
 -- Reply 1 if the claim has the lock, else 0
 
 local held = read()
--- Invariant 4: a late renewal leaves alone a lock that has been released and stays for its min_hold.
-if not is_mine(held, ARGV[1]) or string.find(held, ' finished=', 1, true) then
+if not is_mine(held, ARGV[1]) or has_finished(held) then
   return 0
 end
 local value = ARGV[3] and ARGV[3] .. string.match(held, 'since=(%d+)') .. ARGV[4]

@@ -70,6 +70,11 @@ local function expiry_of(holder)
   return tonumber(redis.call('ZSCORE', lock, holder))
 end
 
+-- Invariant 4: a late request leaves alone a holder that has finished, and stays only for its min_hold.
+local function has_finished(holder)
+  return (redis.call('ZSCORE', lock, 'since ' .. id_of(holder)) or 0) % 1 > 0
+end
+
 -- The key outlasts its longest-lived holder a little. A time that has passed by the moment it is set
 -- would delete the key in mid-script, while `used` still counts its holders.
 local function set_expiry(holder, expiry)

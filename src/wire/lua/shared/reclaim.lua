@@ -11,8 +11,12 @@ end
 -- A stale snapshot may show it as a waiter still.
 leave_line(member)
 local expiry = state and expiry_of(member)
-if expiry then
-  set_expiry(member, math.max(expiry, now + ARGV[3]))
+if expiry and expiry % 1 > 0 and began ~= '' then
+  evict(member)
+elseif expiry then
+  if not has_finished(member) then
+    set_expiry(member, math.max(expiry, now + ARGV[3]))
+  end
   raise(counter)
   return 1
 end

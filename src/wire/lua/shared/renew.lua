@@ -3,8 +3,8 @@
 -- Reply 1 if the claim is a holder, else 0
 
 local expiry = redis.call('TYPE', lock).ok == 'zset' and expiry_of(member)
--- Invariant 4: a late renewal leaves alone a holder that has finished and stays for its min_hold.
-if not expiry or expiry < now or (redis.call('ZSCORE', lock, 'since ' .. id_of(member)) or 0) % 1 > 0 then
+-- An entry with no token is one that a stale ticket has made, and not the holder's own.
+if not expiry or expiry < now or expiry % 1 > 0 or has_finished(member) then
   return 0
 end
 write_even_if_full()
