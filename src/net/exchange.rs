@@ -40,19 +40,22 @@ pub(super) fn exchange(
         for index in withheld.iter().rev() {
             admitted.to_mut().remove(*index);
         }
+        let done = |answers, witness, in_doubt| {
+            Ok(distribute(
+                server,
+                (all, &withheld),
+                answers,
+                witness,
+                in_doubt,
+            ))
+        };
         if admitted.is_empty() {
             // It may owe replies to posted requests, which nobody else would read.
             match connection.settle_owed(deadline) {
                 Ok(()) => server.put_back(link, connection),
                 Err(error) => connection.fail(&failure::broken(&server.address, error)),
             }
-            return Ok(distribute(
-                server,
-                (all, &withheld),
-                Default::default(),
-                None,
-                in_doubt,
-            ));
+            return done(Default::default(), None, in_doubt);
         }
         let (sent, requests) = (Moment::now(), &*admitted);
         let witness = Witness::before(server, requests, (deadline - Instant::now()) / 2);
@@ -66,22 +69,14 @@ pub(super) fn exchange(
             Ok(Answers::Whole(replies, acknowledged)) => {
                 server.peer.note_answer(sent);
                 if !keep_if_useful(server, link, (connection, age), &replies) {
-                    let answers = (replies, acknowledged);
-                    return Ok(distribute(
-                        server,
-                        (all, &withheld),
-                        answers,
-                        witness,
-                        in_doubt,
-                    ));
+                    return done((replies, acknowledged), witness, in_doubt);
                 }
                 in_doubt |= !are_all_errors(&replies);
                 continue;
             }
             Ok(Answers::Last(replies)) => {
                 server.peer.note_answer(sent);
-                let (requests, answers) = ((all, &*withheld), (replies, None));
-                return Ok(distribute(server, requests, answers, witness, in_doubt));
+                return done((replies, None), witness, in_doubt);
             }
             Ok(Answers::Blocked(replies)) => {
                 in_doubt |= !are_all_errors(&replies);

@@ -189,7 +189,8 @@ impl fmt::Debug for Term {
     }
 }
 
-/// The leader, as the store saw it a moment ago. Two are equal if they are of the same term.
+/// The leader, as the store saw it a moment ago. Two are equal if they are of the same term, or if another
+/// library holds the key in both.
 #[derive(Clone, Debug)]
 pub struct Leader(Holder);
 

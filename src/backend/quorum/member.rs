@@ -103,6 +103,12 @@ impl Member {
         self.roll.lock().clone()
     }
 
+    /// Its time in microseconds, or a little later.
+    pub(super) fn clock(&self) -> Option<u64> {
+        let roll = self.last_roll()?.ok()?;
+        Some(roll.clock + roll.sent.elapsed().as_micros() as u64)
+    }
+
     pub(super) fn ensure_unchanged_since(&self, moment: Moment) -> Result<()> {
         match self.store.has_changed_after(moment) {
             true => Err(self.no_vote("it has just restarted")),
@@ -208,10 +214,7 @@ impl Members {
     /// With a member away, the votes must be for about the same token, or it takes a second round to store one.
     /// So a claim then asks for a token that is just ahead of every clock.
     pub(super) fn bid(&self, mode: Mode) -> Bid {
-        let ahead = |member: &Arc<Member>| {
-            let roll = member.last_roll()?.ok()?;
-            Some(roll.clock + (roll.sent.elapsed() + OVERLAP).as_micros() as u64)
-        };
+        let ahead = |it: &Arc<Member>| Some(it.clock()? + OVERLAP.as_micros() as u64);
         let is_one_away = self.present().count() < self.all.len();
         Bid {
             spare: TURNS * u64::from(mode == Mode::Mutex),

@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 use parking_lot::{Mutex, MutexGuard};
 
 use super::member::{Member, Members, OVERLAP};
-use super::poll::{Poll, ensure_time, silence};
+use super::poll::{Poll, ensure_time};
 use crate::backend::redis::Follower;
 use crate::backend::{Backend, Bid, Release, Title};
 use crate::rt::clock::Moment;
@@ -51,11 +51,21 @@ pub(super) struct Share {
     pub(super) copy: Option<Found>,
     /// A request that writes the key may have run unseen, or may yet.
     pub(super) in_doubt: bool,
-    /// A release may yet land, so the claim's key there never counts again.
-    pub(super) is_spoilt: bool,
+    pub(super) phase: Phase,
     pub(super) follower: Option<Follower>,
     /// `None` while no thread is sending this claim's requests.
     unsent: Option<VecDeque<Box<dyn FnOnce() + Send>>>,
+}
+
+/// Whether a vote that a follower gets there is given back.
+#[derive(Default, PartialEq, Eq)]
+pub(super) enum Phase {
+    #[default]
+    Queued,
+    /// The release of such a vote has been sent, and may yet land.
+    Returning,
+    /// The claim's turn has come, so it keeps every vote.
+    Contending,
 }
 
 /// A request that was `sent` then found the key, which lasts at least `until` then.
@@ -121,7 +131,7 @@ impl Presence {
         let may_join = member.ensure_vote().is_ok() || has_overlap();
         let mut share = self.share(member);
         let last = share.copy.map(|it| it.until);
-        let counts = !share.is_spoilt && (may_join || last > Some(Moment::now()));
+        let counts = may_join || last > Some(Moment::now());
         match counts {
             true => {
                 share.copy = Some(Found {
@@ -170,7 +180,6 @@ impl Presence {
         let this = Arc::clone(self);
         let job = poll.job(member, move |member| match this.is_over() {
             true => Err(Error::unavailable("the claim has been given up")),
-            false if this.share(member).is_spoilt => Err(silence(member)),
             false => ask(&this, member).inspect_err(|error| {
                 this.share(member).in_doubt |= error.is_in_doubt();
             }),

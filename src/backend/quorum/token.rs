@@ -20,6 +20,7 @@ use crate::{Error, Result};
 pub(super) struct Vote {
     member: usize,
     token: u64,
+    is_clock: bool,
     /// The member and its replicas have stored the token and its spares, and it has no greater floor.
     is_stored: bool,
     /// The member has the key for at least `lease` from then.
@@ -46,6 +47,7 @@ impl Vote {
         Ok(Self {
             member: member.index,
             token: grant.token.max(floor + 1),
+            is_clock: grant.token_is_clock,
             is_stored: grant.token > floor && !grant.unreplicated,
             sent,
             lease,
@@ -86,6 +88,9 @@ impl Quorum {
         tokens.sort();
         // At most a minority has missed the last token, so the next vote up is greater than that one.
         let token = *tokens.get(all - majority)?;
+        // A counter that is ahead of the clocks may be the only one that a flush has left.
+        let token =
+            (votes.iter().filter(|it| !it.is_clock)).fold(token, |token, it| token.max(it.token));
         let stored = tokens[votes.len().checked_sub(majority)?] + presence.bid.spare;
         Some(Grant {
             sent: Some(sent),

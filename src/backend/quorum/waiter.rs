@@ -98,7 +98,7 @@ impl Waiter {
     /// Follows the claim ahead once this one has parked, unless other libraries' clients must get their chance.
     fn tend_followers(&self, place: &mut Place, request: &Acquire<'_>) {
         let (members, claim) = (&self.quorum.members, request.claim);
-        place.presence.withdraw_spent(members, request.ttl);
+        place.presence.withdraw_spent(members);
         if claim.mode == Mode::Mutex
             && !values::expects_foreigners(claim)
             && place.waiter.listener().is_some()
@@ -146,6 +146,12 @@ impl waiter::Waiter for Waiter {
         };
         let (answer, answered) = (place.waiter.ask(&brief), Instant::now());
         match answer {
+            Ok(Answer::Granted(_))
+                if !(place.presence).begin_to_contend(&self.quorum.members, request.deadline) =>
+            {
+                self.desert(place, request.claim);
+                Ok(Answer::Again)
+            }
             Ok(Answer::Granted(grant)) => self.contend(request, Some((place, grant))),
             Ok(Answer::Busy(_)) if self.is_stuck(&mut place, request) => {
                 self.desert(place, request.claim);

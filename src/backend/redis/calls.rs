@@ -16,11 +16,11 @@ use crate::wire::{Claim, scripts, values};
 use crate::{Error, Mode, Result};
 
 /// Why an acquire is sent. `lua/mutex/acquire.lua` says what each means, except for `Join` and
-/// `Admit`, which only `lua/shared/acquire.lua` has, and `Follow`, which is a provisional `Try`.
+/// `Admit`, which only `lua/shared/acquire.lua` has.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Role {
     Try,
-    Follow,
+    Follow { until_micros: u64 },
     Wait,
     Join,
     Admit,
@@ -34,7 +34,10 @@ pub(super) enum Role {
 impl Role {
     /// Whether the waiter may be asleep, or frozen, when this acquire runs.
     pub(super) fn is_provisional(self) -> bool {
-        matches!(self, Self::Follow | Self::Woken | Self::Check | Self::Race)
+        matches!(
+            self,
+            Self::Follow { .. } | Self::Woken | Self::Check | Self::Race
+        )
     }
 
     /// How much of `ttl` this acquire asks for.
@@ -150,7 +153,8 @@ pub(super) fn acquire(acquire: &Acquire<'_>, role: Role) -> Request<'static> {
     }
     let command = request.command.arg(millis(role.grants(ttl)));
     match role {
-        Role::Try | Role::Follow => command.arg("try"),
+        Role::Try => command.arg("try"),
+        Role::Follow { .. } => command.arg("follow"),
         Role::Wait => command.arg("wait"),
         Role::Join => command.arg("join"),
         Role::Admit => command.arg("admit"),
@@ -160,11 +164,11 @@ pub(super) fn acquire(acquire: &Acquire<'_>, role: Role) -> Request<'static> {
         Role::Poll => command.arg("poll"),
         Role::Overdue { .. } => command.arg("overdue"),
     };
-    if let Role::Overdue { back_within } = role {
-        command.arg(millis(back_within));
-    } else if bid.is_some() {
-        command.arg(0);
-    }
+    command.arg(match role {
+        Role::Overdue { back_within } => Some(millis(back_within)),
+        Role::Follow { until_micros } => Some(until_micros / 1000),
+        _ => bid.and(Some(0)),
+    });
     command.arg(bid.map(|it| (it.spare, it.least)));
     request.granting(ttl)
 }

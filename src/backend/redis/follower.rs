@@ -11,6 +11,7 @@ use super::copies::protected;
 use super::store::RedisStore;
 use crate::backend::{Acquire, Grant, Release};
 use crate::net::{self, Parked};
+use crate::rt::times::PROVISIONAL_LEASE;
 use crate::wire::Claim;
 use crate::wire::stamp::ClaimId;
 use crate::{Error, Result};
@@ -18,31 +19,37 @@ use crate::{Error, Result};
 pub(crate) struct Follower {
     store: Arc<RedisStore>,
     parked: Parked,
+    role: Role,
+    /// A later grant is of no use, as its lease counts from when it was asked for.
+    useful_for: Duration,
 }
 
 impl Follower {
-    /// `None` if there is no connection for it, and so nothing was sent.
+    /// `clock` is about the member's time in microseconds. `None` if there is no connection for it, and so nothing
+    /// was sent.
     pub(crate) fn begin(
         store: &Arc<RedisStore>,
         request: &Acquire<'_>,
         ahead: ClaimId,
+        clock: u64,
     ) -> Option<Self> {
         let (claim, deadline) = (request.claim, request.deadline);
         let seat = store.servers.seat(claim.key(), deadline - Instant::now())?;
-        let acquire = protected(
-            &store.servers,
-            &claim.name,
-            calls::acquire(request, Role::Follow),
-        );
+        let useful_for = request.ttl.min(PROVISIONAL_LEASE) / 3;
+        let role = Role::Follow {
+            until_micros: clock + useful_for.as_micros() as u64,
+        };
+        let acquire = protected(&store.servers, &claim.name, calls::acquire(request, role));
         Some(Self {
             parked: Parked::begin(seat, &[&calls::follow(claim, ahead), &acquire], deadline)?,
             store: Arc::clone(store),
+            role,
+            useful_for,
         })
     }
 
-    /// Whether a grant would come too late to be of use. Its lease counts from when it was asked for.
-    pub(crate) fn is_stale(&self, ttl: Duration) -> bool {
-        self.parked.sent.elapsed() > Role::Follow.grants(ttl) / 3
+    pub(crate) fn is_stale(&self) -> bool {
+        self.parked.sent.elapsed() > self.useful_for
     }
 
     /// Waits for at most `time`, and says whether its try has been answered or its connection has broken.
@@ -56,11 +63,11 @@ impl Follower {
         request: &Acquire<'_>,
         in_doubt: &mut bool,
     ) -> Result<Option<Grant>> {
-        let (store, sent) = (Arc::clone(&self.store), self.parked.sent);
-        let (had_ended, is_stale) = (self.has_ended(Duration::ZERO), self.is_stale(request.ttl));
+        let (store, role, sent) = (Arc::clone(&self.store), self.role, self.parked.sent);
+        let (had_ended, is_stale) = (self.has_ended(Duration::ZERO), self.is_stale());
         let reply = self.end(request.claim, request.deadline);
         *in_doubt |= reply.is_none();
-        let answer = reply.map(|it| store.interpret(request, Role::Follow, (&it, sent), false));
+        let answer = reply.map(|it| store.interpret(request, role, (&it, sent), false));
         let answer = match answer.transpose()? {
             Some(Reply::Granted(grant)) if !is_stale => Reply::Granted(grant),
             Some(Reply::Busy(busy)) if !had_ended => Reply::Busy(busy),
@@ -73,25 +80,10 @@ impl Follower {
         })
     }
 
-    /// Ends it, gives back what it has got, and leaves no tombstone. Sets `in_doubt` if its try may yet land.
-    /// After an error, that release may land late.
-    pub(crate) fn withdraw(
-        self,
-        claim: &Claim,
-        deadline: Instant,
-        in_doubt: &mut bool,
-    ) -> Result<()> {
-        let store = Arc::clone(&self.store);
-        let answer =
-            (self.end(claim, deadline)).and_then(|it| calls::parse_acquire(&it.value).ok()?);
-        *in_doubt |= answer.is_none();
-        if let Some(Reply::Granted(_)) = answer {
-            let release = calls::release(&Release::new(claim, Duration::ZERO, deadline), Keys::All);
-            if store.call(&claim.name, &release, deadline)?.in_doubt {
-                return Err(Error::unavailable("a release had to be sent twice"));
-            }
-        }
-        Ok(())
+    /// Ends it, and says whether it has got the key. `None` if its try may have run unseen, or may yet.
+    pub(crate) fn withdraw(self, claim: &Claim, deadline: Instant) -> Option<bool> {
+        let answer = calls::parse_acquire(&self.end(claim, deadline)?.value).ok()??;
+        Some(matches!(answer, Reply::Granted(_)))
     }
 
     /// Has its try run now if it has yet to, and gives the reply.
@@ -109,5 +101,16 @@ impl Follower {
         self.parked.poll(deadline).ok()?.then_some(())?;
         let reply = self.parked.finish().pop()?.ok()?;
         Some(self.store.servers.vouch(&server, reply, deadline))
+    }
+}
+
+impl RedisStore {
+    /// Releases a follower's key, and leaves no tombstone. After an error, that release may land late.
+    pub(crate) fn return_vote(&self, claim: &Claim, deadline: Instant) -> Result<()> {
+        let release = calls::release(&Release::new(claim, Duration::ZERO, deadline), Keys::All);
+        match self.call(&claim.name, &release, deadline)?.in_doubt {
+            true => Err(Error::unavailable("a release had to be sent twice")),
+            false => Ok(()),
+        }
     }
 }

@@ -19,7 +19,18 @@ pub struct Overview {
 
 impl Overview {
     pub fn of(schedule: &Schedule) -> Result<Self> {
-        let (last_run, pause) = (schedule.last_run()?, schedule.paused()?);
+        let last_run = match schedule.last_run() {
+            // A damaged record must hide neither the holder, nor that a change was made.
+            Err(error) if error.kind() == ErrorKind::Unsupported => {
+                say(&format!("warning: {error}"));
+                return Ok(Self {
+                    pause: schedule.paused()?,
+                    ..Self::default()
+                });
+            }
+            other => other?,
+        };
+        let pause = schedule.paused()?;
         // This machine may lack the calendar's time zone, and the rest is still worth showing.
         let next_runs = schedule.next_runs(3).unwrap_or_else(|error| {
             say(&format!("the next runs are not shown: {error}"));
@@ -124,7 +135,8 @@ pub fn pause(
         .find_map(|it| env::var(it).ok());
     let label = Vec::from_iter(user.as_deref().into_iter().chain(label)).join(": ");
     let schedule = client.schedule(&job.name).label(label);
-    if Overview::of(&schedule).is_ok_and(|known| known.lines().next().is_none()) {
+    let has_never_run = matches!(schedule.last_run(), Ok(None));
+    if has_never_run && Overview::of(&schedule).is_ok_and(|known| known.lines().next().is_none()) {
         say(&format!(
             "warning: no job named {:?} is known yet",
             job.name
@@ -168,17 +180,7 @@ fn conclude(
     changed: bool,
     outcomes: [&str; 2],
 ) -> Result<u8, Failure> {
-    let overview = match Overview::of(schedule) {
-        // A damaged record must not hide that the change was made.
-        Err(error) if error.kind() == ErrorKind::Unsupported => {
-            say(&format!("warning: {error}"));
-            Overview {
-                pause: schedule.paused()?,
-                ..Overview::default()
-            }
-        }
-        other => other?,
-    };
+    let overview = Overview::of(schedule)?;
     if job.json {
         print([ascii_json(
             &overview.beside(json!({ "name": job.name, "changed": changed })),

@@ -170,3 +170,14 @@ fn a_crashed_run_is_mailed_once_and_a_lost_lock_shows_in_status() {
     run(&server, &yearly, "true").is(75, "was abandoned");
     assert_eq!(run(&server, &yearly, "true").is(75, "").err, "");
 }
+
+#[test]
+fn a_damaged_record_hides_no_holder_from_status() {
+    let server = Server::start();
+    run(&server, &["--once-per", "365d"], "true").is(0, "");
+    let record = server.keys().into_iter().find(|it| it.ends_with(":run:a"));
+    server.query::<()>(&["SET", &record.unwrap(), "9 from a later version"]);
+    let _holder = rival(&direct(&server).mutex("a"));
+    let status = call(&server.url(), &["status", "a", "--exit-code"]).is(75, "");
+    assert!(status.out.contains("rival") && status.err.contains("warning"));
+}

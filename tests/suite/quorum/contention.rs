@@ -4,6 +4,9 @@ use std::sync::Barrier;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::sync::mpsc::{Receiver, channel};
 
+use fixture::Rule;
+use leasehold::Lease;
+
 use super::*;
 
 fn scripts(quorum: &Quorum) -> u64 {
@@ -46,11 +49,11 @@ fn eight_clients_take_turns_without_polling_and_leave_nothing() {
 
 /// Each of `count` clients queues for "a" behind the one before it, and sends its number once it is inside.
 fn queue_up(quorum: &Quorum, count: usize) -> (Vec<Task<Result<()>>>, Receiver<usize>) {
-    let ((sender, receiver), ahead) = (channel(), quorum.members()[0].blocked_clients());
+    let (sender, receiver) = channel();
     let join = |number| {
         let (lock, sender) = (quorum.client().mutex("a"), sender.clone());
         let waiter = task(move || lock.lock().map(|_guard| sender.send(number).unwrap()));
-        await_blocked(&quorum.members()[0], ahead + number + 1);
+        await_blocked(&quorum.members()[0], number + 1);
         waiter
     };
     ((0..count).map(join).collect(), receiver)
@@ -73,33 +76,80 @@ fn a_waiter_follows_the_one_ahead_on_the_members_at_which_it_does_not_queue() ->
     Ok(())
 }
 
-#[test]
-fn a_vote_that_comes_out_of_turn_is_given_back_and_its_waiter_keeps_its_place() -> Result<()> {
-    let quorum = Quorum::of(3);
-    let (lock, free) = (quorum.client().mutex("a"), &quorum.members()[2]);
-    let holder = rival(&lock.lease(PATIENCE * 6));
+/// Behind a holder that the last member lacks, queues a waiter. The next one's follower there is woken at once.
+fn wake_the_next_follower_early(quorum: &Quorum) -> (Lease, Task<Result<u64>>) {
+    let ([queue, _, free], client) = ([0, 1, 2].map(|it| &quorum.members()[it]), quorum.client());
+    let holder = rival(&client.mutex("a").lease(PATIENCE * 6));
     eventually("every member to have it", || quorum.copies_of("a") == 3);
     free.query::<()>(&["DEL", "a"]);
-    let (first, _entry) = queue_up(&quorum, 1);
-    // The next waiter's follower is woken at once, as if the claim ahead of it had come and gone.
-    let line = (quorum.members()[0].keys().into_iter())
+    let first = waiter(&quorum.client().mutex("a"));
+    await_blocked(queue, 1);
+    let line = queue
+        .keys()
+        .into_iter()
         .find(|it| it.ends_with(":line:a"))
         .unwrap();
-    let ahead: String = quorum.members()[0].query(&["HGET", &line, "tail"]);
+    let ahead: String = queue.query(&["HGET", &line, "tail"]);
     free.query::<()>(&[
         "RPUSH",
         &line.replace("line:a", &format!("after:{ahead}")),
         "go",
     ]);
-    let removed = free.calls("del");
-    let (waiters, entries) = queue_up(&quorum, 2);
-    // Each waiter's first try gets that vote too.
-    eventually("the votes to be given back", || {
-        free.calls("del") >= removed + 3
-    });
-    drop(holder.release());
-    first.into_iter().chain(waiters).try_for_each(Task::join)?;
-    assert_eq!(Vec::from_iter(entries), [0, 1]);
+    // So its try is never too late, however slow the machine is.
+    free.proxy().add(Rule::in_scripts(
+        "if ARGV[5] == 'follow' then ARGV[6] = '9e15' end",
+    ));
+    (holder, first)
+}
+
+/// Matches the first release after a follower's pipeline.
+fn returned_vote() -> impl FnMut(&[u8]) -> bool + Send {
+    let mut has_followed = false;
+    move |request| {
+        has_followed |= wire::park(request);
+        has_followed && wire::release(request)
+    }
+}
+
+#[test]
+fn a_vote_that_comes_out_of_turn_is_given_back_and_its_waiter_keeps_its_place() -> Result<()> {
+    let quorum = Quorum::of(3);
+    let (holder, first) = wake_the_next_follower_early(&quorum);
+    let returned = quorum.members()[2]
+        .proxy()
+        .on(returned_vote(), Action::HoldReply);
+    let second = waiter(&quorum.client().mutex("a"));
+    returned.wait();
+    returned.release();
+    let third = waiter(&quorum.client().mutex("a"));
+    await_blocked(&quorum.members()[0], 3);
+    holder.release()?;
+    assert!([first.join()?, second.join()?, third.join()?].is_sorted());
+    Ok(())
+}
+
+/// That release could remove a key that the holder counts on.
+#[test]
+fn a_claim_never_holds_while_the_return_of_its_vote_may_yet_land() -> Result<()> {
+    let quorum = Quorum::of(3);
+    let (holder, first) = wake_the_next_follower_early(&quorum);
+    let ([queue, _, free], lock) = (
+        [0, 1, 2].map(|it| &quorum.members()[it]),
+        quorum.client().mutex("a"),
+    );
+    let returned = free.proxy().on(returned_vote(), Action::HoldRequest);
+    let second = task(move || rival(&lock));
+    returned.wait();
+    let line = queue
+        .keys()
+        .into_iter()
+        .find(|it| it.ends_with(":line:a"))
+        .unwrap();
+    let claim: String = queue.query(&["HGET", &line, "tail"]);
+    holder.release().and(first.join())?;
+    let _second = second.join();
+    assert!(!queue.query::<String>(&["GET", "a"]).contains(&claim));
+    returned.release();
     Ok(())
 }
 

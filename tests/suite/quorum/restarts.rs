@@ -106,6 +106,21 @@ fn tokens_rise_while_the_majority_changes_among_clocks_that_are_hours_apart() {
 }
 
 #[test]
+fn a_token_that_is_ahead_of_the_clocks_still_counts_when_only_one_member_has_it() -> Result<()> {
+    let quorum = Quorum::of(3);
+    let (lock, first) = (quorum.client().mutex("a"), &quorum.members()[0]);
+    let others = first.keys();
+    let ahead = lock.lock()?.fencing_token() + 3_600_000_000;
+    let is_its_counter = |it: &String| it.ends_with(":token") && !others.contains(it);
+    let counter = first.keys().into_iter().find(is_its_counter).unwrap();
+    first.query::<()>(&["SET", &counter, &ahead.to_string()]);
+    // The other votes come later, and together.
+    (quorum.members()[1..].iter()).for_each(|it| it.proxy().delay(Direction::Both, ms(50)));
+    assert!(lock.lock()?.fencing_token() > ahead);
+    Ok(())
+}
+
+#[test]
 #[ignore = "slow: run scripts/test --all"]
 fn an_emptied_member_learns_how_great_tokens_were_before_it_votes() {
     let quorum = Quorum::of(3);

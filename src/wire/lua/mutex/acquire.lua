@@ -2,6 +2,7 @@
 -- ARGV  claim id, value before the time, value after the time, ttl in ms, role, window in ms, and on a
 --       quorum the last two of next_token
 -- Roles try      one try
+--       follow   the same, unless the time in ms is past the window's. Its sender may be frozen
 --       wait     will block if the lock is busy
 --       woken    its BLPOP has just returned
 --       check    is blocked on another connection, and wakes the line if the lock is free
@@ -20,6 +21,12 @@ local value = ARGV[2] .. micros .. ARGV[3]
 local blocked = role == 'check' or role == 'race'
 
 local now = millis(micros)
+if role == 'follow' then
+  if now > tonumber(ARGV[6]) then
+    return {'gone'}
+  end
+  role = 'try'
+end
 local held = read()
 if type(held) == 'table' then
   return {'clash'}

@@ -4,7 +4,7 @@
 -- NX is not test enough for the lock, as on Kvrocks it overwrites a key of another type. The counter
 -- is read last, as a rival can come and go before that where a script is no transaction.
 
-if ARGV[5] ~= 'check' and not ARGV[8] and redis.call('EXISTS', KEYS[1], KEYS[2], KEYS[4]) == 0 then
+if ARGV[5] ~= 'check' and ARGV[5] ~= 'follow' and not ARGV[8] and redis.call('EXISTS', KEYS[1], KEYS[2], KEYS[4]) == 0 then
   local time = redis.call('TIME')
   local micros = time[1] .. string.sub('00000' .. time[2], -6)
   local now = time[1] * 1000000 + time[2]
