@@ -55,7 +55,10 @@ impl Account {
         let mut db = postgres::Client::connect(&env::var("DATABASE_URL")?, NoTls)?;
         // Without this, a holder that is paused in a transaction keeps its row lock, and so stalls
         // the next holder for as long as the pause lasts. Make it about as long as the lease.
-        db.batch_execute("SET idle_in_transaction_session_timeout = '1s'")?;
+        // The flawed recipes lock no row while they are paused.
+        if recipe.name == FENCED.name {
+            db.batch_execute("SET idle_in_transaction_session_timeout = '1s'")?;
+        }
         Ok(Self {
             db,
             id,

@@ -76,7 +76,8 @@ fn is_due(router: &Router, server: &Server) -> bool {
                     READ_EVERY
                 }
                 || life.admission(SETTLE) == Admission::AskMarker
-                || !server.connections.is_connected()
+                // A look takes a link out of the pool, so a busy caller would open another connection.
+                || (life.last_answered().elapsed() >= MONITOR_TICK && !server.connections.is_connected())
         }
     }
 }

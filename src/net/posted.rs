@@ -24,12 +24,16 @@ const MOST_OWED: usize = 10_000;
 
 /// The links whose replies nobody has read.
 #[derive(Default)]
-pub(super) struct Unread(Mutex<Vec<PooledLink>>);
+pub(super) struct Unread {
+    recent: Mutex<Vec<PooledLink>>,
+    /// Those that are slow to answer. No sender is held up behind them.
+    slow: Mutex<Vec<PooledLink>>,
+}
 
 impl Unread {
     /// The link that was last posted on, if it is still unread. The caller must read it or hand it back.
     pub(super) fn take(&self) -> Option<PooledLink> {
-        self.0.lock().pop()
+        self.recent.lock().pop()
     }
 
     /// Never connects, and never waits for the server. With no connection at hand, each request fails
@@ -40,10 +44,14 @@ impl Unread {
         requests: Vec<(Request<'static>, Receipt)>,
         deadline: Instant,
     ) {
-        let opened = (self
+        let open = |mut link: PooledLink| Some((server.take_open(&mut link)?.0, link));
+        let link = self
             .take()
-            .or_else(|| server.check_out(Instant::now()).ok()))
-        .and_then(|mut link| Some((server.take_open(&mut link)?.0, link)));
+            .or_else(|| server.check_out(Instant::now()).ok());
+        let opened = link.and_then(open).or_else(|| {
+            let link = self.slow.lock().pop()?;
+            open(link)
+        });
         let Some((mut connection, mut link)) = opened else {
             let unsent = Error::unavailable("no connection was open").in_doubt(false);
             return (requests.into_iter()).for_each(|(_, it)| it.settle(Err(unsent.clone())));
@@ -57,22 +65,24 @@ impl Unread {
             return connection.fail(&failure::broken(&server.address, error));
         }
         server.put_back(&mut link, connection);
-        self.0.lock().push(link);
+        self.recent.lock().push(link);
     }
 
     /// Reads the replies that no sender has come for, and says whether any more are to be waited for.
-    /// A link that is slow to answer stays in `slow`, so that no sender is held up behind it.
-    pub(super) fn collect(&self, server: &Connections, slow: &mut Vec<PooledLink>) -> bool {
+    pub(super) fn collect(&self, server: &Connections) -> bool {
         let is_due = |link: &mut PooledLink| {
             link.last_used.is_none_or(|used| used.elapsed() >= NAP)
                 || (link.connection.as_ref()).is_none_or(|it| it.owed() >= MOST_OWED)
         };
-        let mut unread = self.0.lock();
+        let mut slow = std::mem::take(&mut *self.slow.lock());
+        let mut unread = self.recent.lock();
         slow.extend(unread.extract_if(.., is_due));
         let has_more = !unread.is_empty();
         drop(unread);
         slow.retain_mut(|link| read(server, link));
-        has_more || !slow.is_empty()
+        let has_more = has_more || !slow.is_empty();
+        self.slow.lock().extend(slow);
+        has_more
     }
 }
 

@@ -177,7 +177,7 @@ impl Term {
         !self.is_leader()
     }
 
-    /// Ends the term. The next standby leads as soon as the leader's closure has returned.
+    /// Ends the term. A standby can lead as soon as the leader's closure has returned, and has a head start.
     pub fn resign(&self) {
         self.0.end();
     }

@@ -188,11 +188,16 @@ fn a_loop_of_locks_and_drops_still_leaves_gaps_for_other_libraries() {
 #[ignore = "slow: run scripts/test --all"]
 fn many_drops_in_a_row_are_all_sent_before_any_reply_is_read() -> Result<()> {
     let server = Server::start();
-    let guard = patient(&server)
-        .multi((0..200).map(|it| it.to_string()))
-        .lock()?;
+    let client = patient(&server);
+    let (first, guard) = (
+        client.mutex("first").lock()?,
+        client.multi((0..200).map(|it| it.to_string())).lock()?,
+    );
     let before = server.proxy().requests();
     server.proxy().delay(Direction::Replies, ms(200));
+    // The others are written to a connection that has been found slow.
+    drop(first);
+    eventually("the first key to go", || !exists(&server, "first"));
     drop(guard);
     eventually("the keys to go", || lock_keys(&server).is_empty());
     assert!(server.proxy().requests() - before < 150);

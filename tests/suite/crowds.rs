@@ -251,7 +251,13 @@ fn an_outage_ends_the_waits_of_a_whole_local_line() -> Result<()> {
 
 #[cfg(target_os = "linux")]
 #[test]
-fn a_thread_in_the_local_line_sleeps_until_it_is_called() -> Result<()> {
+fn a_thread_in_the_local_line_sleeps_until_it_is_called() {
+    // Waiting for a lock that another test's thread has would count as a sleep.
+    process::alone(|| count_sleeps().unwrap());
+}
+
+#[cfg(target_os = "linux")]
+fn count_sleeps() -> Result<()> {
     let lock = Client::in_memory().mutex("a");
     let (guard, (tell, thread)) = (lock.lock()?, crossbeam_channel::bounded(1));
     let waiter = task(move || {

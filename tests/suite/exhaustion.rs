@@ -113,7 +113,7 @@ fn endless(start: &'static str, filler: &'static str) -> String {
             let _ = client.read(&mut [0; 4096]);
             let mut next = start.to_owned();
             while client.write_all(next.as_bytes()).is_ok() {
-                next = filler.repeat(10_000);
+                next = filler.repeat(100_000 / filler.len());
             }
         }
         io::Result::Ok(())

@@ -19,7 +19,8 @@ fn an_acquire_whose_reply_is_lost_is_held_once_or_undone() -> Result<()> {
     ] {
         let trap = server.proxy().on(wire::acquire, action);
         let guard = lock.try_lock_for(PATIENCE)?;
-        assert!(trap.has_fired() && guard.hold_count() == 1);
+        trap.wait();
+        assert_eq!(guard.hold_count(), 1);
         guard.unlock()?;
         assert!(!exists(&server, "a"));
     }
@@ -61,7 +62,8 @@ fn a_lost_release_reply_is_no_loss_and_spares_the_next_holder() -> Result<()> {
         let trap = server.proxy().on(wire::release, action);
         assert_eq!(guard.run(|_| Ok::<_, Error>("done"))?, "done");
         client.shutdown(PATIENCE);
-        assert!(trap.has_fired() && client.stats().lost == 0);
+        trap.wait();
+        assert_eq!(client.stats().lost, 0);
         next.join().release()?;
     }
     Ok(())

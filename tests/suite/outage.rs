@@ -9,7 +9,9 @@ fn a_refused_connection_fails_at_once_unless_the_client_is_lazy() -> Result<()> 
     let error = within(SLACK, || error(Client::connect(server.url())));
     let cause = error.underlying().unwrap().to_string();
     assert!(error.kind() == Unavailable && cause.contains("refused"));
-    let lock = Client::builder(server.url()).lazy().build()?.mutex("a");
+    // The first lock after the restart waits out the settle.
+    let builder = Client::builder(server.url()).request_timeout(PATIENCE);
+    let lock = builder.lazy().build()?.mutex("a");
     assert_eq!(kind(lock.try_lock()), Unavailable);
     server.restart();
     lock.try_lock()?.unlock()

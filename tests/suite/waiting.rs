@@ -168,15 +168,23 @@ fn a_foreign_holder_with_no_expiry_is_shown_and_waited_for() -> Result<()> {
 #[ignore = "slow: run scripts/test --all"]
 fn a_hundred_parked_waiters_send_few_commands() -> Result<()> {
     let server = Server::start();
-    let guard = direct(&server).mutex("a").lock()?;
+    let guard = direct(&server).mutex("a").lease(secs(600)).lock()?;
     let locks = [(); 10].map(|()| direct(&server).mutex("a"));
     let waiters: Vec<_> = locks.iter().cycle().take(100).map(waiter).collect();
     await_blocked(&server, 10);
-    let (before, started) = (server.calls("evalsha"), Instant::now());
+    eventually("every thread to be listed", || {
+        let listed = locks[0].waiters().unwrap();
+        listed.len() == 10 && listed.iter().all(|it| it.behind() == 9)
+    });
+    let (started, before) = (Instant::now(), server.calls("evalsha"));
     waiters[0].stays_blocked_for(secs(10));
-    let sent = server.calls("evalsha") - before;
-    // Each client checks every 750 ms, and lists its waiters every 5 s.
-    assert!(sent < 19 * started.elapsed().as_secs(), "{sent} requests");
+    let (sent, millis) = (
+        server.calls("evalsha") - before,
+        started.elapsed().as_millis() as u64,
+    );
+    // Each client checks every 750 ms, and lists its waiters every 5 s. Its watcher looks once.
+    let each = (millis / 750 + 1) + (millis / 5000 + 1) + 1;
+    assert!(sent <= 10 * each, "{sent} requests");
     drop(guard);
     waiters
         .into_iter()
@@ -248,8 +256,11 @@ fn waits_on_a_thousand_names_stay_under_the_connection_cap() -> Result<()> {
     await_blocked(&server, 8);
     drop(held);
     assert_eq!(last.join(), [true; 100]);
-    // The pool, the parked connections and renewal's own, and some that are still closing.
-    assert!(server.proxy().peak_connections() <= 2 * (4 + 8 + 1));
-    assert!(server.connected_clients() <= 4 + 8 + 1 + 2);
+    // The pool, the parked connections, renewal's own and the watcher's. As many again may still be closing.
+    let most = 4 + 8 + 1 + 1;
+    assert!(server.proxy().peak_connections() <= 2 * most);
+    eventually("closed connections to go", || {
+        server.proxy().connections() <= most
+    });
     Ok(())
 }

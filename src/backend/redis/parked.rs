@@ -27,7 +27,7 @@ pub(super) struct ParkedWaiter {
     parked: Parked,
     /// Set once its replies are in, or its connection has broken.
     outcome: Option<Result<()>>,
-    pub(super) busy: Busy,
+    busy: Busy,
     check_at: Instant,
     watch: Option<Watch>,
 }

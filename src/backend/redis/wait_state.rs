@@ -14,8 +14,8 @@ pub(super) struct WaitState {
     pub(super) store: Arc<RedisStore>,
     /// A copy of some request may still land.
     pub(super) in_doubt: bool,
-    /// The last busy reply.
-    busy: Option<Busy>,
+    /// The last busy reply, with the last claim that any has named as ahead.
+    pub(super) busy: Option<Busy>,
     /// When the lock was last seen to have gone to someone else.
     pub(super) passed_over: Option<Instant>,
     /// The server has just refused BLPOP, and parking again before this would spin.
@@ -46,7 +46,8 @@ impl WaitState {
     }
 
     /// Notes a busy reply, and says whether the holder is the same as in the last one.
-    pub(super) fn note(&mut self, busy: Busy) -> bool {
+    pub(super) fn note(&mut self, mut busy: Busy) -> bool {
+        busy.ahead = busy.ahead.or(self.busy.and_then(|it| it.ahead));
         let is_same = self
             .busy
             .replace(busy)

@@ -14,7 +14,6 @@ use crate::Result;
 use crate::backend::waiter::{self, Answer, Listener};
 use crate::backend::{Acquire, Parking};
 use crate::net::Seat;
-use crate::rt::times::GRACE;
 use crate::wire::Claim;
 use crate::wire::stamp::ClaimId;
 
@@ -38,12 +37,9 @@ impl Waiter {
         }
     }
 
-    /// If it is parked on a quorum's member: the claim that began to wait just before it.
+    /// On a quorum's member, the claim that began to wait just before it.
     pub(crate) fn ahead(&self) -> Option<ClaimId> {
-        match &self.tier {
-            Tier::Parked(blocked) => blocked.busy.ahead,
-            _ => None,
-        }
+        self.state.busy?.ahead
     }
 
     /// A connection to park on: one that was handed to this waiter, or else any that is free.
@@ -55,7 +51,8 @@ impl Waiter {
             Tier::Seatless(seatless) => seatless.take_seat(&store.servers, request.claim),
             _ => None,
         };
-        handed.or_else(|| store.servers.seat(request.claim.key(), GRACE / 5))
+        let patience = (request.deadline - Instant::now()) / 2;
+        handed.or_else(|| store.servers.seat(request.claim.key(), patience))
     }
 
     /// After a busy reply: parks if it can, and says when to ask again.

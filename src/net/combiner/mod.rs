@@ -311,12 +311,12 @@ impl Combiner {
     /// Goes on until every posted request has been answered.
     fn read(self: &Arc<Self>) {
         self.is_reader_due.store(false, SeqCst);
-        let (mut slow, mut has_more) = (Vec::new(), true);
+        let mut has_more = true;
         while has_more {
             thread::sleep(NAP);
             // A posted request has no thread of its own to notice that it is stuck in the queue.
             has_more = self.relieve_senders(Instant::now() + self.server.pooling.timeout);
-            has_more |= self.unread.collect(&self.server, &mut slow);
+            has_more |= self.unread.collect(&self.server);
         }
     }
 }

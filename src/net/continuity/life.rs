@@ -124,6 +124,10 @@ impl Life {
         (facts.sent, facts.stream.1)
     }
 
+    pub(in crate::net) fn last_answered(&self) -> Moment {
+        self.state.lock().answered
+    }
+
     /// Notes that it has answered a request that was `sent` then.
     pub(in crate::net) fn note_answer(&self, sent: Moment) {
         let answered = &mut self.state.lock().answered;

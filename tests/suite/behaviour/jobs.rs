@@ -122,7 +122,17 @@ behaviours! {
         assert!(term.is_leader() && known.as_ref().unwrap().value() == "one");
 
         term.resign();
-        let next = theirs.recv_timeout(PATIENCE).unwrap();
+        let next = loop {
+            crossbeam_channel::select! {
+                recv(theirs) -> next => break next.unwrap(),
+                recv(ours) -> again => {
+                    // Only a standby that polls can miss its head start.
+                    assert!(world.backend == Backend::Real(fixture::Topology::Twemproxy));
+                    again.unwrap().resign();
+                }
+                default(PATIENCE) => panic!("nobody leads"),
+            }
+        };
         assert!(!term.is_leader() && next.fencing_token() > term.fencing_token());
         assert_eq!(observer.wait_for_change(known.as_ref(), PATIENCE)?.unwrap().value(), "two");
 

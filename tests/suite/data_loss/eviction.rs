@@ -29,6 +29,7 @@ fn every_kind_of_holder_keeps_its_lock_on_a_full_server_even_if_it_is_cut_off() 
     let server = evicting("volatile-ttl");
     let holds = hold_every_kind(&proxied(&server, usual))?;
     server.proxy().refuse();
+    server.proxy().cut();
     fill(&server);
     assert!(
         !exists(&server, "plain") && !exists(&server, "redisson") && !exists(&server, "timestamp")
@@ -65,6 +66,7 @@ fn an_evicted_lock_is_still_held_once_the_count_of_evictions_is_reset() -> Resul
     let server = evicting("volatile-ttl");
     let _guard = proxied(&server, usual).mutex("a").lock()?;
     server.proxy().refuse();
+    server.proxy().cut();
     fill(&server);
     server.query::<()>(&["CONFIG", "SET", "maxmemory", "8mb"]);
     server.query::<()>(&["CONFIG", "RESETSTAT"]);

@@ -148,8 +148,12 @@ fn the_small_side_of_a_partition_grants_nothing() -> Result<()> {
             replicas,
             ..Setup::default()
         });
-        let client = Client::connect(sentinel.url())?;
-        let guard = client.mutex("held").lease(secs(3)).lock()?;
+        // A client that has locked may have had the primary confirmed a moment ago.
+        let (holder, client) = (
+            Client::connect(sentinel.url())?,
+            Client::connect(sentinel.url())?,
+        );
+        let guard = holder.mutex("held").lease(secs(3)).lock()?;
         // The client, the primary and any second replica can still reach each other.
         sentinel.replicas()[0].freeze();
         sentinel.sentinels()[..2].iter().for_each(Server::freeze);
@@ -218,7 +222,9 @@ fn locks_go_on_without_a_frozen_replica_and_wait_for_it_again_once_it_has_caught
 {
     let server = Server::start();
     let replica = server.start_replica();
-    let lock = proxied(&server, usual).mutex("a");
+    // That one loads the scripts, and may already have found the replica late.
+    drop(proxied(&server, usual));
+    let lock = Client::connect(server.proxy().url())?.mutex("a");
     let waits = || server.proxy().seen("WAIT");
     replica.freeze();
     let before = waits();

@@ -357,7 +357,11 @@ fn a_leader_stays_the_only_one() -> Result<()> {
 }
 
 #[test]
-fn the_observer_and_the_log_show_a_restart() -> Result<()> {
+fn the_observer_and_the_log_show_a_restart() {
+    process::alone(|| show_a_restart().unwrap());
+}
+
+fn show_a_restart() -> Result<()> {
     let (server, logs) = (Server::start(), logs::Logs::capture());
     let (tell, events) = crossbeam_channel::unbounded();
     let client = Client::builder(server.url())

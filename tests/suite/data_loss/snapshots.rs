@@ -109,9 +109,13 @@ fn a_holder_that_reclaims_gives_up_the_ticket_that_a_snapshot_brings_back() -> R
         let client = direct(&server);
         let hold = shared(&client, line)?;
         let keys = put_in_line(&server, line);
-        server.query::<()>(&["RENAME", "a", "aside"]);
-        server.query::<()>(&["SAVE"]);
-        server.query::<()>(&["RENAME", "aside", "a"]);
+        // In one pipeline, so that the holder never finds its key gone.
+        let mut without_key = fixture::redis::pipe();
+        without_key
+            .rename("a", "aside")
+            .cmd("SAVE")
+            .rename("aside", "a");
+        without_key.exec(&mut server.connection()).unwrap();
         server.restart_from_snapshot();
         await_reclaims(&client, 1);
         assert!(hold.is_held() && !keys.iter().any(|it| exists(&server, it)));

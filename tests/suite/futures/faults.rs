@@ -192,7 +192,8 @@ fn an_awaited_release_outlasts_a_broken_connection() -> Result<()> {
         let lease = block_on(client.mutex("a").lock_async())?;
         let cut = server.proxy().on(fixture::contains("EVAL"), action);
         block_on(lease.release_async())?;
-        assert!(cut.has_fired() && !exists(&server, "a"));
+        cut.wait();
+        assert!(!exists(&server, "a"));
     }
     Ok(())
 }

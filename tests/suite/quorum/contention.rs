@@ -70,18 +70,22 @@ fn a_waiter_follows_the_one_ahead_on_the_members_at_which_it_does_not_queue() ->
     holder.release()?;
     waiters.into_iter().try_for_each(Task::join)?;
     assert_eq!(Vec::from_iter(entries), [0, 1]);
-    // Each release has woken whoever follows it.
-    assert!(others.iter().all(|it| it.calls("rpush") >= 2));
+    // Each holder had the key on one of them at least, and its release there woke whoever follows it.
+    assert!(others.iter().map(|it| it.calls("rpush")).sum::<u64>() >= 2);
     eventually("every copy to go", || quorum.copies_of("a") == 0);
     Ok(())
 }
 
 /// Behind a holder that the last member lacks, queues a waiter. The next one's follower there is woken at once.
-fn wake_the_next_follower_early(quorum: &Quorum) -> (Lease, Task<Result<u64>>) {
-    let ([queue, _, free], client) = ([0, 1, 2].map(|it| &quorum.members()[it]), quorum.client());
+fn wake_the_next_follower_early(quorum: &Quorum) -> (Lease, Task<Result<u64>>, Vec<Proxy>) {
+    let [queue, _, free] = [0, 1, 2].map(|it| &quorum.members()[it]);
+    // So a follower's try is never too late, however slow the machine is.
+    let in_time = "if ARGV[5] == 'follow' then ARGV[6] = '9e15' end";
+    free.proxy().add(Rule::in_scripts(in_time));
+    quorum.use_every_member();
+    let (client, proxies) = quorum.client_apart();
+    cut_off(&proxies[2]);
     let holder = rival(&client.mutex("a").lease(PATIENCE * 6));
-    eventually("every member to have it", || quorum.copies_of("a") == 3);
-    free.query::<()>(&["DEL", "a"]);
     let first = waiter(&quorum.client().mutex("a"));
     await_blocked(queue, 1);
     let line = queue
@@ -95,11 +99,7 @@ fn wake_the_next_follower_early(quorum: &Quorum) -> (Lease, Task<Result<u64>>) {
         &line.replace("line:a", &format!("after:{ahead}")),
         "go",
     ]);
-    // So its try is never too late, however slow the machine is.
-    free.proxy().add(Rule::in_scripts(
-        "if ARGV[5] == 'follow' then ARGV[6] = '9e15' end",
-    ));
-    (holder, first)
+    (holder, first, proxies)
 }
 
 /// Matches the first release after a follower's pipeline.
@@ -114,7 +114,7 @@ fn returned_vote() -> impl FnMut(&[u8]) -> bool + Send {
 #[test]
 fn a_vote_that_comes_out_of_turn_is_given_back_and_its_waiter_keeps_its_place() -> Result<()> {
     let quorum = Quorum::of(3);
-    let (holder, first) = wake_the_next_follower_early(&quorum);
+    let (holder, first, _proxies) = wake_the_next_follower_early(&quorum);
     let returned = quorum.members()[2]
         .proxy()
         .on(returned_vote(), Action::HoldReply);
@@ -132,7 +132,7 @@ fn a_vote_that_comes_out_of_turn_is_given_back_and_its_waiter_keeps_its_place() 
 #[test]
 fn a_claim_never_holds_while_the_return_of_its_vote_may_yet_land() -> Result<()> {
     let quorum = Quorum::of(3);
-    let (holder, first) = wake_the_next_follower_early(&quorum);
+    let (holder, first, _proxies) = wake_the_next_follower_early(&quorum);
     let ([queue, _, free], lock) = (
         [0, 1, 2].map(|it| &quorum.members()[it]),
         quorum.client().mutex("a"),

@@ -23,9 +23,17 @@ impl Quorum {
             ..Setup::default()
         };
         let this = Self(Shards::launch_many(count, &setup));
-        let first = this.client();
-        drop(first.mutex("first").lease(SHORT).lock().unwrap());
+        this.use_every_member();
         this
+    }
+
+    /// This loads the scripts. A hold that ends at once may never reach the last member.
+    fn use_every_member(&self) {
+        let first = self.client().mutex("first").lease(SHORT).lock().unwrap();
+        eventually("every member to have it", || {
+            self.copies_of("first") == self.members().len()
+        });
+        drop(first);
     }
 
     fn members(&self) -> &[Server] {

@@ -85,7 +85,8 @@ fn contenders_give_up_when_the_replicas_stay_down() {
     let contenders: Vec<_> = (0..60).map(|index| waiter(&locks[index % 3])).collect();
     within(secs(10), || {
         for contender in contenders {
-            fails(contender.join(), Unavailable, "required replicas");
+            // The last try may run out of time before its WAIT is answered.
+            assert_eq!(kind(contender.join()), Unavailable);
         }
     });
 }

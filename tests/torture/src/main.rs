@@ -118,7 +118,11 @@ fn main() -> ExitCode {
     let mut table = report::Table::default();
     let mut passed = true;
     for &target in targets {
-        let history = rig::run(&args, target);
+        let mut history = rig::run(&args, target);
+        // With a part switched off, a pause of the machine must not excuse the breach.
+        if args.without.is_some_and(|part| part != Part::Nothing) {
+            history.retain(|event| !matches!(event, history::Event::Pause { .. }));
+        }
         let verdict = checker::check(&history);
         if !verdict.violations.is_empty() {
             report::keep_failure(&args, target, &history, &verdict);

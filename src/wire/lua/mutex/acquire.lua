@@ -119,7 +119,7 @@ if role ~= 'try' and role ~= 'poll' and role ~= 'overdue' then
 end
 local ahead = ''
 if role == 'wait' and ARGV[7] then
-  ahead = marks[6] or ''
+  ahead = marks[6] ~= id and marks[6] or ''
   redis.call('HSET', line, 'tail', id)
 end
 local foreign = held and not string.find(held, 'leasehold/1 ', 1, true)

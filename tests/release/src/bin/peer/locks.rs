@@ -9,6 +9,15 @@ pub fn hold(client: &Client, request: &Request, work: impl FnOnce(u64)) -> Resul
     let (name, wait) = (request.text("name"), request.wait());
     let rw_lock = client.rw_lock(name).lease(LEASE);
     match request.text("kind") {
+        // A timed call with no time has only 250 ms for its request.
+        "mutex" if wait.is_zero() => under_guard(request.mutex(client).try_lock()?, work),
+        "read" if wait.is_zero() => under_guard(rw_lock.try_read()?, work),
+        "write" if wait.is_zero() => under_guard(rw_lock.try_write()?, work),
+        "permits" if wait.is_zero() => under_lease(request.semaphore(client).try_acquire()?, work),
+        "request" if wait.is_zero() => under_lease(
+            request.mutex(client).try_acquire_as(request.text("id"))?,
+            work,
+        ),
         "mutex" => under_guard(request.mutex(client).try_lock_for(wait)?, work),
         "read" => under_guard(rw_lock.try_read_for(wait)?, work),
         "write" => under_guard(rw_lock.try_write_for(wait)?, work),
@@ -24,7 +33,10 @@ pub fn hold(client: &Client, request: &Request, work: impl FnOnce(u64)) -> Resul
                 .gap()
                 .into_iter()
                 .fold(multi, MultiLock::yield_to_pollers);
-            let guard = multi.try_lock_for(wait)?;
+            let guard = match wait.is_zero() {
+                true => multi.try_lock(),
+                false => multi.try_lock_for(wait),
+            }?;
             work(guard.fencing_token(name).unwrap());
             guard.unlock()
         }

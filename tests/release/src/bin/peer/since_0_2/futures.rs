@@ -14,6 +14,10 @@ pub fn hold(client: &Client, request: &Request, work: impl FnOnce(u64)) -> Resul
     let rw_lock = client.rw_lock(request.text("name")).lease(LEASE);
     let wait = request.wait();
     let lease = match request.text("kind") {
+        "mutex" if wait.is_zero() => block_on(request.mutex(client).try_lock_async()),
+        "read" if wait.is_zero() => block_on(rw_lock.try_read_async()),
+        "write" if wait.is_zero() => block_on(rw_lock.try_write_async()),
+        "permits" if wait.is_zero() => block_on(request.semaphore(client).try_acquire_async()),
         "mutex" => block_on(request.mutex(client).try_lock_for_async(wait)),
         "read" => block_on(rw_lock.try_read_for_async(wait)),
         "write" => block_on(rw_lock.try_write_for_async(wait)),
