@@ -171,10 +171,14 @@ impl Connections {
         let pool = self
             .parked
             .get_or_init(|| new_pool(*max_parked, &runtime.timer));
-        // A new pool is filled in the background, in microseconds.
-        let filling = pool.state().connections < *max_parked;
-        pool.get_timeout(if filling { patience } else { Duration::ZERO })
-            .ok()
+        // A new pool is filled in the background, usually in microseconds.
+        let until = Instant::now() + patience;
+        while pool.state().connections < *max_parked && Instant::now() < until {
+            if let Ok(link) = pool.get_timeout(TURN_POLL) {
+                return Some(link);
+            }
+        }
+        pool.get_timeout(Duration::ZERO).ok()
     }
 
     pub(super) fn crowded(&self) -> Error {

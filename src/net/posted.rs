@@ -44,13 +44,14 @@ impl Unread {
         requests: Vec<(Request<'static>, Receipt)>,
         deadline: Instant,
     ) {
-        let open = |mut link: PooledLink| Some((server.take_open(&mut link)?.0, link));
         let link = self
             .take()
             .or_else(|| server.check_out(Instant::now()).ok());
-        let opened = link.and_then(open).or_else(|| {
-            let link = self.slow.lock().pop()?;
-            open(link)
+        let open = link.and_then(|mut link| Some((server.take_open(&mut link)?.0, link)));
+        let is_slow = open.is_none();
+        let opened = open.or_else(|| {
+            let mut link = self.slow.lock().pop_if(|it| server.is_open(it))?;
+            Some((link.connection.take()?, link))
         });
         let Some((mut connection, mut link)) = opened else {
             let unsent = Error::unavailable("no connection was open").in_doubt(false);
@@ -64,8 +65,14 @@ impl Unread {
         {
             return connection.fail(&failure::broken(&server.address, error));
         }
-        server.put_back(&mut link, connection);
-        self.recent.lock().push(link);
+        if is_slow {
+            // It may be dead, so this gives it no more time to answer.
+            link.connection = Some(connection);
+            self.slow.lock().push(link);
+        } else {
+            server.put_back(&mut link, connection);
+            self.recent.lock().push(link);
+        }
     }
 
     /// Reads the replies that no sender has come for, and says whether any more are to be waited for.
@@ -88,10 +95,16 @@ impl Unread {
 
 /// Reads the replies that have come, and says whether any more are to be waited for.
 fn read(server: &Connections, link: &mut Link) -> bool {
-    let Some(Err(error)) = (link.connection.as_mut()).map(|it| it.settle_owed(Instant::now()))
-    else {
+    let Some(connection) = &mut link.connection else {
         return false;
     };
+    let (owed, now) = (connection.owed(), Instant::now());
+    let Err(error) = connection.settle_owed(now) else {
+        return false;
+    };
+    if connection.owed() < owed {
+        link.last_used = Some(now);
+    }
     let has_time = (link.last_used).is_some_and(|sent| sent.elapsed() < server.pooling.timeout);
     if error.kind() == io::ErrorKind::TimedOut && has_time {
         return true;

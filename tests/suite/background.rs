@@ -205,6 +205,26 @@ fn many_drops_in_a_row_are_all_sent_before_any_reply_is_read() -> Result<()> {
 }
 
 #[test]
+#[ignore = "slow: run scripts/test --all"]
+fn a_stream_of_drops_does_not_keep_a_dead_connection_in_use() -> Result<()> {
+    let server = Server::start();
+    let client = proxied(&server, |builder| builder.release_in_background());
+    let lock = |name: usize| client.mutex(name.to_string()).lease(secs(600)).lock();
+    let mut guards = (0..300).map(lock).collect::<Result<Vec<_>>>()?;
+    let _dead = server.proxy().on(wire::release, Action::DropRequest);
+    // The drops come far more often than a request times out.
+    while exists(&server, "299") {
+        drop(
+            guards
+                .pop()
+                .expect("the first release should have been retried"),
+        );
+        std::thread::sleep(PATIENCE / 300);
+    }
+    Ok(())
+}
+
+#[test]
 fn a_key_that_expires_while_its_release_is_retried_was_not_lost() -> Result<()> {
     let client = ClientBuilder::in_memory().release_in_background().build()?;
     let guard = client.mutex("a").fixed_lease(SHORT).lock()?;

@@ -253,6 +253,7 @@ impl Presence {
                         pointless_after,
                     });
                 }
+                let follower = follower.filter(|_| had_key.is_ok());
                 tell(had_key.map(|had_key| match had_key {
                     true => Released::Had,
                     false if this.is_expected_on(member) => Released::Removed,
