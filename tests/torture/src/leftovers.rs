@@ -41,7 +41,16 @@ pub fn find(server: &Server, evicts: bool, orphans_last: Duration) -> Vec<Event>
             listed.insert(key.into(), (register.clone(), has_expired));
         }
     }
-    let ttls = keys.into_iter().zip(ttls).collect();
+    let mut ttls: HashMap<_, _> = keys.into_iter().zip(ttls).collect();
+    // A shared lock keeps the TTL of a holder that has left, so its last holder is what counts.
+    for name in ["steady-rw", "steady-permits"] {
+        let last = cmd("ZRANGE").arg((name, -1, -1, "WITHSCORES")).take();
+        let last: Vec<(String, f64)> = last.query(&mut connection).unwrap();
+        if let Some((ttl, (_, expiry))) = ttls.get_mut(name).zip(last.first()) {
+            let left = *expiry as i64 - (seconds * 1000 + micros / 1000) as i64;
+            *ttl = left.max(0).min(*ttl);
+        }
+    }
     (Remains {
         ttls,
         listed,

@@ -164,7 +164,10 @@ impl Circumstances {
         } else {
             lease - lease / 50
         };
-        let last_write = promise.saturating_sub(promised_for).max(holder.asked);
+        let mut last_write = promise.saturating_sub(promised_for).max(holder.asked);
+        if !self.renewed.contains(&holder.id) {
+            last_write = last_write.min(holder.entered);
+        }
         self.losses_between(holder.asked, entered).find_map(|loss| {
             if self.is_released(worker) || self.is_released(rival.owner.0) {
                 // After a crash, a current rival outwaits a released holder like any other.

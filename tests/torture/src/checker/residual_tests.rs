@@ -61,9 +61,13 @@ fn verdict(events: &[&[Event]]) -> Result<Residual, Rule> {
 
 /// The holder's lease runs to `until`, and the rival enters at 13 s.
 fn overlap(until: u64, events: &[Event]) -> Result<Residual, Rule> {
-    let holder = hold(HOLDER, Mode::Mutex, [5000, 5000, until]);
+    let holder = hold(HOLDER, Mode::Mutex, [5000, 5000, 12_900]);
+    let renewed = Event::Renewed {
+        id: (HOLDER, 0),
+        until: ms(until),
+    };
     let rival = hold(RIVAL, Mode::Mutex, [12_000, 13_000, 13_100]);
-    verdict(&[events, &[holder, rival]])
+    verdict(&[events, &[holder, renewed, rival]])
 }
 
 #[test]
@@ -93,6 +97,20 @@ fn after_a_restart_the_holder_must_be_away_and_nobody_able_to_speak() {
         (vec![newcomer(), cut_off()], Err(Rule::Exclusion)),
     ] {
         assert_eq!(overlap(17_000, &events), expected, "{events:?}");
+    }
+}
+
+#[test]
+fn a_grant_was_written_by_the_time_that_its_holder_entered() {
+    let rival = || hold(RIVAL, Mode::Mutex, [12_000, 13_000, 13_100]);
+    for (entered, expected) in [(9980, Ok(NobodySpoke)), (10_200, Err(Rule::Exclusion))] {
+        let holder = hold(HOLDER, Mode::Mutex, [5000, entered, entered + 7919]);
+        let events = [
+            current(RIVAL, 11_000),
+            loss(LossKind::Restart, 0),
+            cut_off(),
+        ];
+        assert_eq!(verdict(&[&events, &[holder, rival()]]), expected);
     }
 }
 
