@@ -129,6 +129,11 @@ impl Parked {
         Ok(true)
     }
 
+    /// The reply to one of its requests, if that has been read.
+    pub(crate) fn peek(&self, index: usize) -> Option<&Value> {
+        self.replies.get(index)
+    }
+
     /// Gives the replies once [`poll`](Self::poll) has said that they are in, and keeps the
     /// connection for the next waiter.
     pub(crate) fn finish(mut self) -> Vec<Result<Reply>> {

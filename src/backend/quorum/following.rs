@@ -43,16 +43,25 @@ impl Presence {
         }
     }
 
+    /// Whether the follower there has its vote already. The release that has just woken the waiter went to every
+    /// member at once, so this waits until a round trip after `woken`.
+    pub(super) fn has_won_on(&self, member: &Member, woken: Instant) -> bool {
+        let Some(mut follower) = self.share(member).follower.take() else {
+            return false;
+        };
+        let has_won = follower.has_won(woken + member.round_trip());
+        self.share(member).follower = Some(follower);
+        has_won
+    }
+
     /// Gets one member's vote, through the follower there if it has one.
     pub(super) fn canvass(&self, member: &Member, request: &Acquire<'_>) -> Result<Option<Grant>> {
-        let Some(mut follower) = self.share(member).follower.take() else {
+        let Some(follower) = self.share(member).follower.take() else {
             return Ok(match member.timed(|store| store.acquire(request))? {
                 Acquired::Granted(grant) => Some(grant),
                 _ => None,
             });
         };
-        // The release that has woken the waiter was sent to every member at once.
-        follower.has_ended(member.round_trip());
         let mut in_doubt = false;
         let grant = member.awaited(|| follower.finish(request, &mut in_doubt));
         self.share(member).in_doubt |= in_doubt;
@@ -62,7 +71,7 @@ impl Presence {
     /// Ends the followers that are of no more use, in the background. A vote that one has got while the claim is
     /// still in the queue would keep out the waiter whose turn it is.
     pub(super) fn withdraw_spent(self: &Arc<Self>, members: &Members) {
-        let is_spent = |it: &mut Follower| it.has_ended(Duration::ZERO) || it.is_stale();
+        let is_spent = |it: &mut Follower| it.has_ended() || it.is_stale();
         for member in &members.all {
             let Some(follower) = self.share(member).follower.take_if(is_spent) else {
                 continue;

@@ -73,19 +73,24 @@ impl Quorum {
         let began = Instant::now();
         let (majority, ttl) = (members.majority(), request.ttl);
         let yields = request.yields && queued.is_none();
+        let vote = move |presence: &Presence, member: &Member| {
+            let request = Acquire {
+                yields,
+                bid: Some(presence.bid),
+                ..Acquire::new(&presence.claim, ttl, deadline)
+            };
+            let grant = presence.canvass(member, &request)?;
+            (grant.map(|it| Vote::of(presence, member, &it, ttl))).transpose()
+        };
         let ask = |ballot: &mut Ballot<'_>, member: &Arc<Member>| match member.ensure_vote() {
             Err(error) => ballot.set(member, Err(error)),
-            Ok(_) => presence.ask(ballot, member, move |presence, member| {
-                let request = Acquire {
-                    yields,
-                    bid: Some(presence.bid),
-                    ..Acquire::new(&presence.claim, ttl, deadline)
-                };
-                let grant = presence.canvass(member, &request)?;
-                grant
-                    .map(|it| Vote::of(presence, member, &it, ttl))
-                    .transpose()
-            }),
+            // There is nothing to wait for, so another thread would only cost time.
+            Ok(_) if presence.has_won_on(member, began) => {
+                let vote = vote(presence, member);
+                presence.share(member).in_doubt |= vote.is_err();
+                ballot.set(member, vote);
+            }
+            Ok(_) => presence.ask(ballot, member, vote),
         };
         let (mut ballot, queue) = (
             Poll::new(members, deadline),

@@ -52,9 +52,17 @@ impl Follower {
         self.parked.sent.elapsed() > self.useful_for
     }
 
-    /// Waits for at most `time`, and says whether its try has been answered or its connection has broken.
-    pub(crate) fn has_ended(&mut self, time: Duration) -> bool {
-        self.parked.poll(Instant::now() + time).unwrap_or(true)
+    /// Whether its try has been answered, or its connection has broken.
+    pub(crate) fn has_ended(&mut self) -> bool {
+        self.parked.poll(Instant::now()).unwrap_or(true)
+    }
+
+    /// Waits at most `until` then, and says whether it has a grant that [`finish`](Self::finish) will give at once.
+    pub(crate) fn has_won(&mut self, until: Instant) -> bool {
+        let is_grant = |it| matches!(calls::parse_acquire(it), Ok(Some(Reply::Granted(_))));
+        matches!(self.parked.poll(until), Ok(true))
+            && self.parked.peek(1).is_some_and(is_grant)
+            && !self.is_stale()
     }
 
     /// Gives the grant that it has got, and otherwise tries now. Sets `in_doubt` if a try may yet land.
@@ -64,7 +72,7 @@ impl Follower {
         in_doubt: &mut bool,
     ) -> Result<Option<Grant>> {
         let (store, role, sent) = (Arc::clone(&self.store), self.role, self.parked.sent);
-        let (had_ended, is_stale) = (self.has_ended(Duration::ZERO), self.is_stale());
+        let (had_ended, is_stale) = (self.has_ended(), self.is_stale());
         let reply = self.end(request.claim, request.deadline);
         *in_doubt |= reply.is_none();
         let answer = reply.map(|it| store.interpret(request, role, (&it, sent), false));
@@ -88,7 +96,7 @@ impl Follower {
 
     /// Has its try run now if it has yet to, and gives the reply.
     fn end(mut self, claim: &Claim, deadline: Instant) -> Option<net::Reply> {
-        if !self.has_ended(Duration::ZERO) {
+        if !self.has_ended() {
             let wake = calls::wake(&claim.name, &[claim.id().into()]);
             self.store.call(&claim.name, &wake, deadline).ok()?;
         }
