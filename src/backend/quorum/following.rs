@@ -43,13 +43,12 @@ impl Presence {
         }
     }
 
-    /// Whether the follower there has its vote already. The release that has just woken the waiter went to every
-    /// member at once, so this waits until a round trip after `woken`.
-    pub(super) fn has_won_on(&self, member: &Member, woken: Instant) -> bool {
+    /// Waits at most `until` then, and says whether the follower there has its vote.
+    pub(super) fn has_won_on(&self, member: &Member, until: Instant) -> bool {
         let Some(mut follower) = self.share(member).follower.take() else {
             return false;
         };
-        let has_won = follower.has_won(woken + member.round_trip());
+        let has_won = follower.has_won(until);
         self.share(member).follower = Some(follower);
         has_won
     }

@@ -73,7 +73,10 @@ impl Quorum {
         let began = Instant::now();
         let (majority, ttl) = (members.majority(), request.ttl);
         let yields = request.yields && queued.is_none();
-        let vote = move |presence: &Presence, member: &Member| {
+        // The release that has just woken a waiter went to every member at once, so its followers' votes are
+        // soon there. A member that has frozen must not hold up this thread.
+        let soon = deadline.min(began + members.patience());
+        let vote = move |presence: &Presence, member: &Member, deadline| {
             let request = Acquire {
                 yields,
                 bid: Some(presence.bid),
@@ -85,12 +88,12 @@ impl Quorum {
         let ask = |ballot: &mut Ballot<'_>, member: &Arc<Member>| match member.ensure_vote() {
             Err(error) => ballot.set(member, Err(error)),
             // There is nothing to wait for, so another thread would only cost time.
-            Ok(_) if presence.has_won_on(member, began) => {
-                let vote = vote(presence, member);
+            Ok(_) if presence.has_won_on(member, soon.min(began + member.round_trip())) => {
+                let vote = vote(presence, member, soon);
                 presence.share(member).in_doubt |= vote.is_err();
                 ballot.set(member, vote);
             }
-            Ok(_) => presence.ask(ballot, member, vote),
+            Ok(_) => presence.ask(ballot, member, move |it, member| vote(it, member, deadline)),
         };
         let (mut ballot, queue) = (
             Poll::new(members, deadline),
