@@ -24,6 +24,7 @@ mod interruption;
 mod leaks;
 mod listing;
 #[cfg(feature = "macros")]
+mod local_line;
 mod locked;
 mod long_waits;
 mod lost_messages;

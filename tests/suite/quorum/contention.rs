@@ -76,6 +76,14 @@ fn a_waiter_follows_the_one_ahead_on_the_members_at_which_it_does_not_queue() ->
     Ok(())
 }
 
+/// The key of the line of "a", and the id of the claim that last began to wait there.
+fn line_and_tail(queue: &Server) -> (String, String) {
+    let line = queue.keys().into_iter().find(|it| it.ends_with(":line:a"));
+    let line = line.unwrap();
+    let tail = queue.query(&["HGET", &line, "tail"]);
+    (line, tail)
+}
+
 /// Behind a holder that the last member lacks, queues a waiter. The next one's follower there is woken at once.
 fn wake_the_next_follower_early(quorum: &Quorum) -> (Lease, Task<Result<u64>>, Vec<Proxy>) {
     let [queue, _, free] = [0, 1, 2].map(|it| &quorum.members()[it]);
@@ -88,12 +96,7 @@ fn wake_the_next_follower_early(quorum: &Quorum) -> (Lease, Task<Result<u64>>, V
     let holder = rival(&client.mutex("a").lease(PATIENCE * 6));
     let first = waiter(&quorum.client().mutex("a"));
     await_blocked(queue, 1);
-    let line = queue
-        .keys()
-        .into_iter()
-        .find(|it| it.ends_with(":line:a"))
-        .unwrap();
-    let ahead: String = queue.query(&["HGET", &line, "tail"]);
+    let (line, ahead) = line_and_tail(queue);
     free.query::<()>(&[
         "RPUSH",
         &line.replace("line:a", &format!("after:{ahead}")),
@@ -140,12 +143,7 @@ fn a_claim_never_holds_while_the_return_of_its_vote_may_yet_land() -> Result<()>
     let returned = free.proxy().on(returned_vote(), Action::HoldRequest);
     let second = task(move || rival(&lock));
     returned.wait();
-    let line = queue
-        .keys()
-        .into_iter()
-        .find(|it| it.ends_with(":line:a"))
-        .unwrap();
-    let claim: String = queue.query(&["HGET", &line, "tail"]);
+    let (_, claim) = line_and_tail(queue);
     holder.release().and(first.join())?;
     let _second = second.join();
     assert!(!queue.query::<String>(&["GET", "a"]).contains(&claim));
