@@ -128,6 +128,8 @@ pub(crate) struct Wait {
     /// When the outage began, if the call is in one. No request then outlasts the `outage_timeout`
     /// and its grace.
     pub(super) outage_since: Cell<Option<Instant>>,
+    /// The failure of the try before, in [`through_outage`](Self::through_outage).
+    last_failure: Cell<Option<Error>>,
     /// Set by the first request after an interruption.
     grace_ends: OnceCell<Instant>,
 }
@@ -149,6 +151,7 @@ impl Wait {
                 long_wait: None,
             },
             outage_since: Cell::new(None),
+            last_failure: Cell::new(None),
             grace_ends: OnceCell::new(),
         }
     }
@@ -251,12 +254,22 @@ impl Wait {
         request: impl FnOnce() -> Result<T>,
     ) -> Option<Result<T>> {
         let since = self.outage_since.get().unwrap_or_else(Instant::now);
-        let outcome = request();
-        let again = outcome.as_ref().is_err_and(Error::is_unavailable)
-            && !(self.is_over() || self.limits.has_outlasted(since, Instant::now()))
-            && worthwhile();
-        self.outage_since.set(again.then_some(since));
-        (!again).then_some(outcome)
+        let (outcome, earlier) = (request(), self.last_failure.take());
+        self.outage_since.set(None);
+        match outcome {
+            Err(error) if error.is_unavailable() => {
+                // The last try has only the time that is left, so an earlier failure says more about the cause.
+                if self.is_over() || self.limits.has_outlasted(since, Instant::now()) {
+                    return Some(Err(earlier.unwrap_or(error)));
+                } else if !worthwhile() {
+                    return Some(Err(error));
+                }
+                self.outage_since.set(Some(since));
+                self.last_failure.set(Some(error));
+                None
+            }
+            outcome => Some(outcome),
+        }
     }
 }
 

@@ -370,3 +370,26 @@ fn a_full_server_still_records_work_that_has_been_done() -> Result<()> {
     assert_eq!(once.peek()?.unwrap(), b"done");
     Ok(())
 }
+
+#[test]
+fn a_last_try_that_runs_out_of_time_does_not_hide_the_cause() {
+    let calls: [fn(&Client) -> Result<()>; 3] = [
+        |client| client.mutex("wanted").try_lock_for(SHORT).map(drop),
+        |client| client.mutex("wanted").lock().map(drop),
+        |client| client.once("wanted", SLACK).run(|_| Ok("")).map(drop),
+    ];
+    in_parallel(calls.len(), |index| {
+        let server = Server::start();
+        let client = proxied(&server, |builder| builder.outage_timeout(SHORT));
+        let is_wanted = |words: &[String]| words.iter().any(|it| it.ends_with("wanted"));
+        let refusal = fixture::Rule::refuse("EVALSHA", "LOADING wait").when(is_wanted);
+        server.proxy().add(refusal.times(1));
+        let mut tries = 0;
+        let is_second = move |request: &[u8]| {
+            tries += usize::from(fixture::contains("wanted")(request));
+            tries == 2
+        };
+        let _unanswered = server.proxy().on(is_second, Action::HoldRequest);
+        fails(calls[index](&client), Unavailable, "LOADING");
+    });
+}

@@ -342,9 +342,13 @@ impl<E: Failure> Machine<E> {
                 (self.outage_since()).map_or(failing_since, |it| it.min(failing_since))
             }
         };
-        self.set_outage(Some(Outage::new(since, now.time, &error)));
-        if self.limits.is_over(now) || self.limits.has_outlasted(since, now.time) {
-            return Request::Fail(Some(error));
+        let is_last = self.limits.is_over(now) || self.limits.has_outlasted(since, now.time);
+        // The last try has only the time that is left, so an earlier failure says more about the cause.
+        if !(is_last && (self.outage.as_ref()).is_some_and(|it| it.is_current(&self.limits))) {
+            self.set_outage(Some(Outage::new(since, now.time, &error)));
+        }
+        if is_last {
+            return refuse(self.outage.clone());
         }
         self.sleep(State::Pausing, Request::Pause)
     }

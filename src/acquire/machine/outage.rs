@@ -18,9 +18,14 @@ impl<E: Clone> Outage<E> {
         Self { since, last, error }
     }
 
-    /// Whether a call need not even try. A failure from before it began says nothing about now.
+    /// Whether it has had a failure during this call. An earlier one says nothing about now.
+    pub(super) fn is_current(&self, limits: &Limits) -> bool {
+        self.last > limits.started
+    }
+
+    /// Whether a call need not even try.
     pub(super) fn is_final(&self, limits: &Limits, now: Instant) -> bool {
-        self.last > limits.started && limits.has_outlasted(self.since, now)
+        self.is_current(limits) && limits.has_outlasted(self.since, now)
     }
 }
 

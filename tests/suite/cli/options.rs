@@ -82,8 +82,7 @@ fn tuning_reaches_the_client() -> Result<()> {
     with(&server.url(), &["-v"]).is(0, "acquired");
     server.kill();
     within(PATIENCE / 2, || {
-        with(&server.url(), &["--lazy", "--outage-timeout", "0.2"])
-            .is(69, &server.port().to_string())
+        with(&server.url(), &["--lazy", "--outage-timeout", "1"]).is(69, "refused")
     });
     let loading = server.proxy().add(Rule::refuse("", "LOADING wait"));
     server.restart();
