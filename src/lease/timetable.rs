@@ -11,6 +11,7 @@ use super::tenure::{Tenure, TenureId};
 use super::trouble::{Trouble, Troubles};
 use super::worker::Outcomes;
 use crate::base::Name;
+use crate::base::event::EventKind;
 use crate::rt::clock::Moment;
 use crate::wire::stamp::ClaimId;
 
@@ -127,6 +128,8 @@ impl Timetable {
             self.watches.watch(&*self.core.store, &tenure);
             let claim = &tenure.claim;
             let next = if let Err(error) = outcome {
+                let left = tenure.deadline().map_or(Duration::ZERO, Moment::left);
+                (self.core.reporter).event(EventKind::RenewalFailed, &claim.name, left);
                 let lane = self.core.store.lane_of(claim);
                 let begin = || self.troubles.begin(lane, &claim.name, &error);
                 self.failing.entry(id).or_insert_with(begin);

@@ -7,7 +7,6 @@ use std::time::{Duration, Instant};
 use super::core::Core;
 use super::tenure::{Tenure, TenureId};
 use crate::backend::Renew;
-use crate::base::event::EventKind;
 use crate::rt::clock::Moment;
 use crate::{Error, Result};
 
@@ -31,11 +30,6 @@ pub(super) fn renew(core: &Core, tenures: &[Arc<Tenure>], report: impl Fn(Outcom
             Some(error) => vec![Err(error.clone()); live.len()],
             None => send(core, &live),
         };
-        for (tenure, _) in live.iter().zip(&results).filter(|(_, it)| it.is_err()) {
-            let left = (tenure.deadline()).map_or(Duration::ZERO, Moment::left);
-            core.reporter
-                .event(EventKind::RenewalFailed, &tenure.claim.name, left);
-        }
         if results.iter().all(Result::is_err) {
             outage = outage.or_else(|| results.first()?.clone().err());
         }

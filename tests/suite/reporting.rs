@@ -58,10 +58,7 @@ fn the_observer_and_the_counters_see_every_kind_of_event() -> Result<()> {
         while seen.last() != Some(&last) {
             let event = events.recv_timeout(PATIENCE).unwrap();
             assert!(event.name() == "a" && (event.kind() != Waited || event.duration() >= ms(400)));
-            // A renewal that was under way at the deadline can fail after the loss.
-            if event.kind() != RenewalFailed || !seen.contains(&EventKind::Lost) {
-                seen.push(event.kind());
-            }
+            seen.push(event.kind());
         }
     };
     read_until(EventKind::Lost);
@@ -132,10 +129,7 @@ fn a_chain_of_causes_names_the_cause_once() -> Result<()> {
         server.query::<()>(&["CONFIG", "SET", "min-replicas-to-write", "1"]);
         Ok("")
     };
-    let unstored = error(once.run(refuse_writes));
-    // The last try has only the grace, which a busy machine can use up.
-    let is_late = unstored.to_string().contains("timed out");
-    check(unstored, if is_late { "timed out" } else { "NOREPLICAS" });
+    check(error(once.run(refuse_writes)), "NOREPLICAS");
     check(error(client.mutex("a").try_lock()), "NOREPLICAS");
     server.freeze();
     check(error(client.mutex("b").is_locked()), "timed out");
