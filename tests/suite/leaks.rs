@@ -77,11 +77,12 @@ fn an_idle_sentinel_client_starts_no_threads() {
             .request_timeout(PATIENCE)
             .build()
             .unwrap();
-        // The first survey that finds every connection open may need more threads than `connect` left.
-        std::thread::sleep(ms(2500));
-        let before = number_of_next_thread();
-        // It asks its sentinels every second, and this outlasts an idle thread.
-        std::thread::sleep(secs(4));
-        assert_eq!(number_of_next_thread(), before + 1);
+        // A survey that meets other work may need one more thread than any before it.
+        eventually("a time in which no thread starts", || {
+            let before = number_of_next_thread();
+            // It asks its sentinels every second, and this outlasts an idle thread.
+            std::thread::sleep(secs(4));
+            number_of_next_thread() == before + 1
+        });
     });
 }

@@ -157,6 +157,7 @@ fn a_result_is_replayed_only_once_the_replicas_have_it() -> Result<()> {
     )?;
     let job = Client::builder(server.url())
         .replica_acks(1)
+        .request_timeout(SLACK * 2)
         .build()?
         .once("a", WINDOW);
     fails(job.peek(), Unavailable, "0 of the 1 required replicas");

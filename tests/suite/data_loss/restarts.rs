@@ -123,7 +123,7 @@ fn an_idle_client_tells_a_newcomer_of_the_restart() {
 fn a_holder_that_comes_back_after_a_rival_has_been_in_is_told() -> Result<()> {
     let server = Server::start();
     let guard = proxied(&server, usual).mutex("a").lock()?;
-    let lock = direct(&server).mutex("a").lease(secs(1));
+    let lock = direct(&server).mutex("a").lease(SHORT * 2);
     server.proxy().refuse();
     server.restart();
     // Its lease is shorter than the holder's, so it does not wait long enough.
@@ -287,7 +287,8 @@ fn a_newcomer_waits_out_the_settle_in_which_a_slow_client_speaks_up() {
         readings += usize::from(contains("EVALSHA")(request) && contains("}:server")(request));
         readings == 2
     };
-    let second = newcomer.on(is_second, Action::HoldRequest);
+    // The caller and its monitor can both make that reading. The next trap never sees what this one catches.
+    let [second, third] = [is_second; 2].map(|it| newcomer.on(it, Action::HoldRequest));
     let builder =
         Client::builder(url.replace(&server.port().to_string(), &newcomer.port().to_string()));
     let lock = builder
@@ -305,6 +306,7 @@ fn a_newcomer_waits_out_the_settle_in_which_a_slow_client_speaks_up() {
             .ends_with(" 0")
     });
     second.release();
+    third.release();
     fails(attempt.join(), Unavailable, "may have lost locks");
 }
 

@@ -31,13 +31,15 @@ fn eight_clients_take_turns_without_polling_and_leave_nothing() {
             let turn = || {
                 let guard = locks[index].lock().unwrap();
                 assert!(last_token.swap(guard.fencing_token(), SeqCst) < guard.fencing_token());
-                (grants.fetch_add(1, SeqCst) < GRANTS).then_some(())
+                // A client that stalls between its release and its next wait would miss its turns.
+                (grants.fetch_add(1, SeqCst) < GRANTS)
+                    .then(|| await_blocked(&quorum.members()[0], locks.len() - 1))
             };
             std::iter::from_fn(turn).count() as u64
         });
         (shares, opener.join().unwrap())
     });
-    assert!(shares.iter().all(|it| *it >= GRANTS / 16), "{shares:?}");
+    assert!(shares.iter().all(|it| *it >= GRANTS / 10), "{shares:?}");
     // A grant takes seven scripts, and a second round or a split vote some more. Each client also has a few a second.
     let (used, idle) = (
         scripts(&quorum) - before.0,
@@ -103,6 +105,29 @@ fn wake_the_next_follower_early(quorum: &Quorum) -> (Lease, Task<Result<u64>>, V
         "go",
     ]);
     (holder, first, proxies)
+}
+
+/// Its sender may be frozen, and its grant would keep the next waiter out.
+#[test]
+fn a_follower_whose_try_runs_late_gets_no_vote() -> Result<()> {
+    let quorum = Quorum::of(3);
+    let (holder, first, _proxies) = wake_the_next_follower_early(&quorum);
+    let ((client, proxies), free) = (quorum.client_apart(), &quorum.members()[2]);
+    // Its time is up, and it says whether it goes on to write the key.
+    let late = "if ARGV[5] == 'follow' then
+                  ARGV[6] = '1'
+                  redis.call('SET', command == 'SET' and 'granted' or 'tried', 1)
+                end";
+    proxies[2].add(Rule::in_scripts(late));
+    let loads_scripts = client.mutex("b").lock()?;
+    eventually("every member to have it", || quorum.copies_of("b") == 3);
+    drop(loads_scripts);
+    let second = waiter(&client.mutex("a"));
+    eventually("the follower's try", || exists(free, "tried"));
+    assert!(!exists(free, "granted"));
+    holder.release()?;
+    assert!(first.join()? < second.join()?);
+    Ok(())
 }
 
 /// Matches the first release after a follower's pipeline.

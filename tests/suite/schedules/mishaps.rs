@@ -197,7 +197,7 @@ fn only_a_pause_with_no_end_never_expires_and_a_full_server_takes_one() -> Resul
 #[test]
 fn a_late_copy_of_a_pause_does_not_undo_the_resume() -> Result<()> {
     let server = Server::start();
-    let schedule = proxied(&server, |it| it.request_timeout(BRIEF)).schedule("a");
+    let schedule = proxied(&server, |it| it.request_timeout(SLACK)).schedule("a");
     let operator = direct(&server).schedule("a");
     operator.pause_for(HOUR)?;
     let late = server

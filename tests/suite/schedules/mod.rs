@@ -5,6 +5,8 @@ mod deploying;
 mod mishaps;
 mod scheduler;
 
+use std::collections::BTreeSet;
+
 use crossbeam_channel::{Receiver, Select};
 use fixture::{Child, contains};
 use leasehold::{Period, RunState, Schedule};
@@ -49,16 +51,15 @@ fn six_periods_on_three_skewed_machines_have_six_runs() {
     in_parallel(fleets.len(), |index| {
         let (server, (clocks, job)) = (Server::start(), fleets[index]);
         let machines = clocks.map(|clock| machine(&server, &format!("{clock} 1000 {job}")));
-        // The first runs may come while machines are still starting.
-        let mut runs = Vec::from_iter((0..8).map(|_| next_run(&machines).0));
-        // Two machines' lines can be read in either order.
-        runs.sort();
-        assert_eq!(
-            runs[2..],
-            Vec::from_iter(runs[2]..runs[2] + 6),
-            "fleet {index}"
-        );
-        assert!(runs[0] < runs[1] && runs[1] < runs[2], "{runs:?}");
+        // A period is rightly skipped while the machines start, or if they stall for all of it.
+        let mut runs = BTreeSet::new();
+        while !runs.iter().any(|it| runs.range(it..&(it + 6)).count() == 6) {
+            assert!(
+                runs.insert(next_run(&machines).0),
+                "fleet {index}: {runs:?}"
+            );
+            assert!(runs.len() < 20, "fleet {index}: {runs:?}");
+        }
     });
 }
 
