@@ -10,7 +10,7 @@ use crate::base::error::{Obstacle, printable, shorten};
 use crate::{Error, ErrorKind};
 
 /// Refusals that come before a script's first write, from a server that may recover.
-const PASSING: [&str; 13] = [
+const PASSING: [&str; 14] = [
     "ASK",
     "BUSY",
     "CLUSTERDOWN",
@@ -20,6 +20,7 @@ const PASSING: [&str; 13] = [
     "MOVED",
     "NOREPLICAS",
     "NOSCRIPT",
+    "NOVOTE",
     "OOM",
     "READONLY",
     "TRYAGAIN",

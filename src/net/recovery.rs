@@ -6,11 +6,11 @@ use std::time::{Duration, Instant};
 use redis::cmd;
 
 use super::admission::{admit, check_in, examine};
-use super::continuity::gate::LONGEST_WAIT;
 use super::continuity::history::Known;
 use super::monitor::{CONFIRMED_FOR, confirm};
 use super::{Reply, Request, Server, Servers, Via};
 use crate::rt::clock::Moment;
+use crate::rt::times::LONGEST_WAIT;
 use crate::{Error, Result};
 
 /// The beginning of a server's present life.

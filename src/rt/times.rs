@@ -47,6 +47,9 @@ pub(crate) const THREAD_LINGER: Duration = TOPOLOGY_REFRESH.saturating_mul(3);
 /// How long a new primary grants nothing, so that clients of the old one can say that it lost data.
 pub(crate) const SETTLE: Duration = Duration::from_millis(1500);
 
+/// After a loss of data a grant waits for its own lease, but for no longer than this.
+pub(crate) const LONGEST_WAIT: Duration = Duration::from_secs(120);
+
 /// How often a client looks whether an idle connection to a primary has closed.
 pub(crate) const MONITOR_TICK: Duration = Duration::from_millis(200);
 

@@ -77,11 +77,8 @@ impl CatchUp {
                 let after = (source.store).call_roll(&self.call, Change::READ, deadline())?;
                 let is_whole = !source.store.has_changed_after(before.sent);
                 let greatest = counter.max(after.floor).max(after.clock);
-                Ok((
-                    greatest,
-                    is_whole,
-                    matches!(before.standing, Standing::Voting),
-                ))
+                let votes = [before, after].map(|it| matches!(it.standing, Standing::Voting));
+                Ok((greatest, is_whole, votes == [true; 2]))
             };
             match copy() {
                 Ok((greatest, is_whole, votes)) => {

@@ -85,15 +85,21 @@ impl Quorum {
             let grant = presence.canvass(member, &request)?;
             (grant.map(|it| Vote::of(presence, member, &it, ttl))).transpose()
         };
-        let ask = |ballot: &mut Ballot<'_>, member: &Arc<Member>| match member.ensure_vote() {
-            Err(error) => ballot.set(member, Err(error)),
-            // There is nothing to wait for, so another thread would only cost time.
-            Ok(_) if presence.has_won_on(member, soon.min(began + member.round_trip())) => {
-                let vote = vote(presence, member, soon);
-                presence.share(member).in_doubt |= vote.is_err();
-                ballot.set(member, vote);
+        let ask = |ballot: &mut Ballot<'_>, member: &Arc<Member>| {
+            if let Err(error) = member.ensure_vote() {
+                // A follower there would keep its connection until the release.
+                let mut share = presence.share(member);
+                share.in_doubt |= share.follower.take().is_some();
+                return ballot.set(member, Err(error));
             }
-            Ok(_) => presence.ask(ballot, member, move |it, member| vote(it, member, deadline)),
+            // If there is nothing to wait for, another thread would only cost time.
+            if presence.has_won_on(member, soon.min(began + member.round_trip())) {
+                match vote(presence, member, soon) {
+                    Ok(vote) => return ballot.set(member, Ok(vote)),
+                    Err(_) => presence.share(member).in_doubt = true,
+                }
+            }
+            presence.ask(ballot, member, move |it, member| vote(it, member, deadline));
         };
         let (mut ballot, queue) = (
             Poll::new(members, deadline),

@@ -10,7 +10,7 @@ use crate::backend::{Acquire, Grant, Release, Renew, Renewal, Title};
 use crate::base::Name;
 use crate::net::{ReplySize, Request, Script, unexpected};
 use crate::rt::times::PROVISIONAL_LEASE;
-use crate::wire::keys::HelperKeys;
+use crate::wire::keys::{self, HelperKeys};
 use crate::wire::stamp::ClaimId;
 use crate::wire::{Claim, scripts, values};
 use crate::{Error, Mode, Result};
@@ -50,6 +50,11 @@ impl Role {
     }
 }
 
+/// How long after a blocked pipeline was sent its grant is of use, as the lease counts from then.
+pub(super) fn useful_for(ttl: Duration) -> Duration {
+    ttl.min(PROVISIONAL_LEASE) / 3
+}
+
 /// The reply to an acquire.
 #[derive(Debug)]
 pub(super) enum Reply {
@@ -78,6 +83,8 @@ pub(super) enum Keys {
     All,
     /// Those, and the list on which a mutex's follower blocks.
     WithFollower,
+    /// All, and the standing of a quorum's member.
+    WithStanding,
     /// A script with one key keeps working while its slot migrates.
     One,
 }
@@ -92,10 +99,12 @@ fn begin(script: &'static Script, claim: &Claim, keys: Keys) -> Request<'static>
     let side = values::has_side_key(claim);
     let helpers = match (keys, claim.mode) {
         (Keys::One, _) => 0,
-        (Keys::All, Mode::Mutex) => 4,
+        (Keys::All | Keys::WithStanding, Mode::Mutex) => 4,
         _ => 5,
     };
-    let mut request = Request::script(script, 1 + helpers + usize::from(side));
+    let standing = (keys == Keys::WithStanding).then(|| keys::standing(claim.name.prefix()));
+    let count = 1 + helpers + usize::from(side) + usize::from(standing.is_some());
+    let mut request = Request::script(script, count);
     let command = request.command.arg(claim.key());
     if keys != Keys::One {
         let mut names = HelperKeys::of(&claim.name);
@@ -121,6 +130,7 @@ fn begin(script: &'static Script, claim: &Claim, keys: Keys) -> Request<'static>
     if side {
         command.arg(side_key(&claim.name));
     }
+    command.arg(standing);
     match claim.mode {
         Mode::Mutex => command.arg(claim.id()),
         Mode::Read => command.arg(member(claim)).arg("read"),
@@ -147,7 +157,10 @@ pub(super) fn acquire(acquire: &Acquire<'_>, role: Role) -> Request<'static> {
     let Acquire {
         claim, ttl, bid, ..
     } = *acquire;
-    let mut request = begin(&scripts::for_claim(claim).acquire, claim, Keys::All);
+    let mut request = match bid {
+        Some(_) => begin(&scripts::for_claim(claim).vote, claim, Keys::WithStanding),
+        None => begin(&scripts::for_claim(claim).acquire, claim, Keys::All),
+    };
     if claim.mode == Mode::Mutex {
         request.command.arg(values::value(claim));
     }

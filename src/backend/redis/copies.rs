@@ -26,9 +26,9 @@ pub(super) fn protect<'a>(
         vec![name.key().into(), lock_copy(name)],
     );
     for part in PROTECTED {
-        let key = helpers.named(part).to_owned();
-        if keys.contains(&key.as_bytes()) {
-            pairs.extend([key, helpers.named(&format!("copy-{part}")).into()]);
+        if keys.contains(&helpers.named(part).as_bytes()) {
+            pairs.push(helpers.named(part).into());
+            pairs.push(helpers.named(&format!("copy-{part}")).into());
         }
     }
     let count = pairs.len() / 2;

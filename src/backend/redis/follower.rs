@@ -11,7 +11,6 @@ use super::copies::protected;
 use super::store::RedisStore;
 use crate::backend::{Acquire, Grant, Release};
 use crate::net::{self, Parked};
-use crate::rt::times::PROVISIONAL_LEASE;
 use crate::wire::Claim;
 use crate::wire::stamp::ClaimId;
 use crate::{Error, Result};
@@ -20,7 +19,6 @@ pub(crate) struct Follower {
     store: Arc<RedisStore>,
     parked: Parked,
     role: Role,
-    /// A later grant is of no use, as its lease counts from when it was asked for.
     useful_for: Duration,
 }
 
@@ -35,7 +33,7 @@ impl Follower {
     ) -> Option<Self> {
         let (claim, deadline) = (request.claim, request.deadline);
         let seat = store.servers.seat(claim.key(), deadline - Instant::now())?;
-        let useful_for = request.ttl.min(PROVISIONAL_LEASE) / 3;
+        let useful_for = calls::useful_for(request.ttl);
         let role = Role::Follow {
             until_micros: clock + useful_for.as_micros() as u64,
         };

@@ -224,7 +224,7 @@ impl ParkedWaiter {
             // This grant may have lapsed or been removed, and the claim been let in again by another
             // request. A new acquire gives a token and a lease that belong together (invariant 3).
             Reply::Granted(_)
-                if state.in_doubt || sent.elapsed() > Role::Woken.grants(request.ttl) / 3 =>
+                if state.in_doubt || sent.elapsed() > calls::useful_for(request.ttl) =>
             {
                 state.send(request, Role::Wait)
             }

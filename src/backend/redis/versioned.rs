@@ -11,7 +11,7 @@ use super::store::RedisStore;
 use crate::Result;
 use crate::base::Name;
 use crate::net::{Ability, ReplySize, Request, Via, unexpected};
-use crate::wire::keys::HelperKeys;
+use crate::wire::keys::{self, HelperKeys};
 use crate::wire::scripts;
 
 /// How many records are copied in one pipeline.
@@ -33,24 +33,28 @@ pub(crate) struct Record {
     pub(crate) version_ttl: Option<Duration>,
 }
 
-fn call<'a>(lock: &Name, part: &str, action: &str, (first, second): Version) -> Request<'a> {
-    let (mut request, mut helpers) = (
-        Request::script(&scripts::VERSIONED, 3),
-        HelperKeys::of(lock),
-    );
+/// `is_vote` has a member with no vote refuse it.
+fn call<'a>(lock: &Name, part: &str, is_vote: bool) -> Request<'a> {
+    let mut request = match is_vote {
+        true => Request::script(&scripts::VERSIONED_BY_VOTER, 4),
+        false => Request::script(&scripts::VERSIONED, 3),
+    };
+    let mut helpers = HelperKeys::of(lock);
     (request.command.arg(lock.key())).arg(helpers.named(&format!("version-{part}")));
-    (request.command.arg(helpers.named(&format!("value-{part}")))).arg((action, first, second));
+    (request.command.arg(helpers.named(&format!("value-{part}"))))
+        .arg(is_vote.then(|| keys::standing(lock.prefix())));
     request
 }
 
-fn read_call(lock: &Name, part: &str, token: Option<u64>, until: Instant) -> Request<'static> {
-    call(lock, part, "read", (token.unwrap_or(0), 0)).expecting(ReplySize::Record { until })
+fn reading(mut request: Request<'_>, token: Option<u64>, until: Instant) -> Request<'_> {
+    request.command.arg(("read", token.unwrap_or(0), 0));
+    request.expecting(ReplySize::Record { until })
 }
 
 fn write_call<'a>(lock: &Name, part: &str, action: &str, record: &'a Record) -> Request<'a> {
-    let mut request = call(lock, part, action, record.version);
+    let mut request = call(lock, part, false);
     let times = [record.version_ttl, record.ttl].map(|it| it.map_or(0, |it| millis(it).max(1)));
-    request.command.arg(&times);
+    request.command.arg((action, record.version)).arg(&times);
     request.replicated().ending_with(&record.value)
 }
 
@@ -78,7 +82,7 @@ impl RedisStore {
         token: Option<u64>,
         by: Instant,
     ) -> Result<(Record, Duration)> {
-        let request = read_call(lock, part, token, by);
+        let request = reading(call(lock, part, true), token, by);
         parse(&self.servers.call(lock.key(), &request, || None, by)?.value)
     }
 
@@ -165,7 +169,7 @@ impl RedisStore {
         let by = Instant::now() + time;
         let reads = keys
             .iter()
-            .map(|(lock, part)| (lock.key(), read_call(lock, part, None, by)));
+            .map(|(lock, part)| (lock.key(), reading(call(lock, part, false), None, by)));
         let replies = self
             .servers
             .call_batch(Via::Pool, &Vec::from_iter(reads), by)?;

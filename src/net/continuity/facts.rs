@@ -5,9 +5,9 @@ use std::time::Duration;
 use redis::InfoDict;
 
 use super::clock::Reading;
-use super::gate::LONGEST_WAIT;
 use crate::base::error::{printable, shorten};
 use crate::rt::clock::Moment;
+use crate::rt::times::LONGEST_WAIT;
 
 /// A server with more data than this may have taken a while to load it, and so to answer.
 const QUICKLY_LOADED: u64 = 16 << 20;

@@ -3,10 +3,7 @@
 use std::time::Duration;
 
 use crate::rt::clock::Moment;
-use crate::rt::times::SETTLE;
-
-/// After a loss of data a grant waits for its own lease, but for no longer than this.
-pub(in crate::net) const LONGEST_WAIT: Duration = Duration::from_secs(120);
+use crate::rt::times::{LONGEST_WAIT, SETTLE};
 
 /// A past event, as how long before `noted` it was. A `Moment` cannot be earlier than the machine's start.
 #[derive(Clone, Copy)]

@@ -6,9 +6,10 @@ use parking_lot::Mutex;
 
 use super::clock::{Reading, Step};
 use super::facts::{Eviction, Facts};
-use super::gate::{Admission, Gate, LONGEST_WAIT, Past, Settle};
+use super::gate::{Admission, Gate, Past, Settle};
 use super::replicas::Replicas;
 use crate::rt::clock::Moment;
+use crate::rt::times::LONGEST_WAIT;
 use crate::rt::times::SETTLE;
 
 /// How far a token can run ahead of the greatest time seen, and still be one that a client made.

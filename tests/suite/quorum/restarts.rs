@@ -72,8 +72,47 @@ fn an_emptied_member_has_no_vote_while_the_one_that_knows_of_the_lock_is_away() 
     quorum.members()[0].restart();
     quorum.members()[1].kill();
     let lock = quorum.builder().lazy().build()?.mutex("a").lease(SHORT);
-    elsewhere(|| fails(lock.try_lock_for(SHORT), Unavailable, "has yet to catch up"));
+    elsewhere(|| {
+        assert_eq!(kind(lock.try_lock_for(SHORT)), Unavailable);
+        fails(lock.try_lock(), Unavailable, "has yet to catch up");
+    });
     assert!(guard.is_held());
+    Ok(())
+}
+
+#[test]
+fn a_flushed_member_neither_grants_a_lock_nor_answers_for_a_record() -> Result<()> {
+    let quorum = Quorum::of(3);
+    let [(holder, its_proxies), (other, proxies)] = [(); 2].map(|()| quorum.client_apart());
+    cut_off(&its_proxies[2]);
+    let guard = holder.mutex("a").lease(PATIENCE * 2).lock()?;
+    holder.once("job", PATIENCE).run(|_| Result::Ok("paid"))?;
+    its_proxies.iter().for_each(cut_off);
+    cut_off(&proxies[0]);
+    other.mutex("b").lock()?.unlock()?;
+    quorum.members()[1].query::<()>(&["FLUSHALL"]);
+    let outcomes = elsewhere(|| {
+        let record = other.once("job", PATIENCE).peek().map(drop);
+        [record, other.mutex("a").try_lock().map(drop)].map(|it| it.map_err(|it| it.kind()))
+    });
+    assert_eq!(outcomes, [Err(Unavailable); 2]);
+    assert!(guard.is_held());
+    Ok(())
+}
+
+#[test]
+#[ignore = "slow: run scripts/test --all"]
+fn a_flushed_member_gets_its_vote_and_its_records_back() -> Result<()> {
+    let quorum = Quorum::of(3);
+    let (client, flushed) = (brief(&quorum), &quorum.members()[1]);
+    let (lock, job) = (client.mutex("a"), client.once("job", PATIENCE * 4));
+    job.clone().lease(SHORT).run(|_| Result::Ok("paid"))?;
+    let before = lock.clone().lease(SHORT).lock()?.fencing_token();
+    flushed.query::<()>(&["FLUSHALL"]);
+    await_vote(flushed);
+    quorum.members()[0].kill();
+    assert!(lock.lock()?.fencing_token() > before);
+    assert_eq!(job.peek()?.unwrap(), b"paid");
     Ok(())
 }
 

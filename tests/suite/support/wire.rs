@@ -14,7 +14,9 @@ fn has_value(request: &[u8]) -> bool {
 }
 
 pub fn acquire(request: &[u8]) -> bool {
-    script_keys(request) == Some(5) && has_value(request)
+    // On a quorum it also has the member's standing.
+    let keys = 5 + usize::from(fixture::contains("}:standing")(request));
+    script_keys(request) == Some(keys) && has_value(request)
 }
 
 pub fn release(request: &[u8]) -> bool {
