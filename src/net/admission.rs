@@ -117,6 +117,13 @@ pub(super) fn examine(server: &Server, via: Via, since: Moment, deadline: Instan
     Ok(())
 }
 
+/// Whether a check-in is due. A node's marker is in its first slot, which a client can have had wrong, and which
+/// can move.
+pub(super) fn needs_check_in(router: &Router, server: &Server, life: &Life) -> bool {
+    life.admission(SETTLE) == Admission::AskMarker
+        || (life.told()).is_some_and(|slot| slot != router.first_slot(server))
+}
+
 /// Writes what this client knows into the marker, and reads what others have written.
 pub(super) fn check_in(
     router: &Router,
@@ -125,10 +132,10 @@ pub(super) fn check_in(
     via: Via,
     deadline: Instant,
 ) -> Result<()> {
-    let (sent, mut marked) = (Moment::now(), None);
+    let (sent, slot, mut marked) = (Moment::now(), router.first_slot(server), None);
     if let Some(marker) = &router.pooling.marker {
         let mut request = Request::script(marker.script, 1);
-        (request.command.arg((marker.key)(router.first_slot(server)))).arg(life.report());
+        (request.command.arg((marker.key)(slot))).arg(life.report(slot));
         let reply = server
             .submit(&Pipeline::new(via, &[&request], deadline))?
             .remove(0)
@@ -141,7 +148,7 @@ pub(super) fn check_in(
             Err(_) => None,
         };
     }
-    if life.check_in(sent, marked) {
+    if life.check_in(slot, sent, marked) {
         router.pooling.runtime.reporter.warn(format_args!(
             "{} may have lost locks that are still in use, so each new lock waits for its own lease",
             server.address

@@ -6,8 +6,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::admission::{check_in, examine};
-use super::continuity::gate::Admission;
+use super::admission::{check_in, examine, needs_check_in};
 use super::continuity::history::Known;
 use super::continuity::life::Life;
 use super::request::Via;
@@ -16,7 +15,7 @@ use super::server::Server;
 use crate::Result;
 use crate::rt::clock::Moment;
 use crate::rt::executor::Lane;
-use crate::rt::times::{MONITOR_TICK, SETTLE};
+use crate::rt::times::MONITOR_TICK;
 
 const READ_EVERY: Duration = Duration::from_secs(60);
 const WITH_REPLICAS: Duration = Duration::from_millis(900);
@@ -75,7 +74,7 @@ fn is_due(router: &Router, server: &Server) -> bool {
                 } else {
                     READ_EVERY
                 }
-                || life.admission(SETTLE) == Admission::AskMarker
+                || needs_check_in(router, server, &life)
                 // A look takes a link out of the pool, so a busy caller would open another connection.
                 || (life.last_answered().elapsed() >= MONITOR_TICK && !server.connections.is_connected())
         }
@@ -89,7 +88,7 @@ fn visit(router: &Arc<Router>, server: &Server) -> Result<()> {
         router.doubt();
         return Ok(());
     };
-    if life.admission(SETTLE) == Admission::AskMarker {
+    if needs_check_in(router, server, &life) {
         check_in(router, server, &life, Via::Pool, deadline)?;
     }
     let written = life.last_seen();

@@ -25,6 +25,7 @@ scripts! {
     RECORD = "common", "format/string", "mutex/common", "mutex/record";
     FORGET = "common", "format/string", "mutex/common", "mutex/forget";
     WRITE_RUN = "common", "format/string", "mutex/common", "mutex/write_run";
+    RENEW_COPY = "common", "mutex/common", "mutex/renew_copy";
     READ_RECORD = "read_record";
     READ_RUN = "common", "read_run";
     SWAP = "swap";

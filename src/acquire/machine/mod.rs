@@ -344,9 +344,10 @@ impl<E: Failure> Machine<E> {
         };
         let is_last = self.limits.is_over(now) || self.limits.has_outlasted(since, now.time);
         // The last try has only the time that is left, so an earlier failure says more about the cause.
-        if !(is_last && (self.outage.as_ref()).is_some_and(|it| it.is_current(&self.limits))) {
-            self.set_outage(Some(Outage::new(since, now.time, &error)));
-        }
+        let earlier = (self.outage.clone()).filter(|it| is_last && it.is_current(&self.limits));
+        let mut outage = earlier.unwrap_or_else(|| Outage::new(since, now.time, &error));
+        outage.since = since;
+        self.set_outage(Some(outage));
         if is_last {
             return refuse(self.outage.clone());
         }

@@ -76,6 +76,19 @@ fn held_back_grants_use_none_of_the_outage_timeout() {
 }
 
 #[test]
+fn a_last_try_keeps_the_earlier_cause_but_tells_the_line_when_the_outage_began() {
+    let (mut machine, at) = asking(false);
+    let (held_back, is_behind_release) = (Cause::HeldBack(at(100).time), false);
+    machine.step(at(1), Reply::Failed(held_back));
+    machine.step(at(2), Reply::Done);
+    machine.step(at(2), Reply::Claimed { is_behind_release });
+    let last = machine.step(at(40), Reply::Failed(Cause::Unavailable));
+    assert_eq!(last, Request::Fail(Some(held_back)));
+    let told = Outage::new(at(2).time, at(1).time, &held_back);
+    assert_eq!(machine.notices.pop(), Some(Notice::Outage(Some(told))));
+}
+
+#[test]
 fn a_try_that_may_have_overtaken_a_release_sleeps_until_that_is_answered() {
     let (mut machine, at) = asking(true);
     let until = at(2).time;

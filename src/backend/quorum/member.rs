@@ -19,8 +19,8 @@ const SAMPLES: usize = 8;
 /// in a slot whose grants come more often than every so many microseconds.
 const TURNS: u64 = 100;
 
-/// Invariant 1: a member that has no vote may have lost one that it gave to a rival. So a holder begins to count
-/// its key there only while its majority lasts this much longer, and a rival's votes must be closer in time.
+/// Invariant 1: a member may have lost a vote that it gave to a rival. So a holder that writes its key there begins
+/// to count it only while its majority lasts this much longer, and a rival's votes must be closer in time.
 pub(super) const OVERLAP: Duration = Duration::from_millis(100);
 
 pub(super) struct Member {

@@ -124,11 +124,19 @@ impl Presence {
         shares.any(|it| it.follower.is_some() || it.unsent.is_some())
     }
 
-    /// Notes that a request found the key, and says whether that copy counts. See [`OVERLAP`].
+    /// Notes that a request found or wrote the key, and says whether that copy counts. See [`OVERLAP`].
     pub(super) fn note_found(&self, member: &Member, sent: Moment, until: Moment) -> bool {
-        let has_overlap =
-            || self.lasts_on(self.shares.len() / 2 + 1) >= Some(Moment::now() + OVERLAP);
-        let may_join = member.ensure_vote().is_ok() || has_overlap();
+        let majority = self.shares.len() / 2 + 1;
+        let has_overlap = self.lasts_on(majority) >= Some(Moment::now() + OVERLAP);
+        self.note_copy(member, (sent, until), has_overlap)
+    }
+
+    /// The same for a grant, whose script has made sure that the member was not flushed.
+    pub(super) fn note_granted(&self, member: &Member, sent: Moment, until: Moment) {
+        self.note_copy(member, (sent, until), member.ensure_vote().is_ok());
+    }
+
+    fn note_copy(&self, member: &Member, (sent, until): (Moment, Moment), may_join: bool) -> bool {
         let mut share = self.share(member);
         let last = share.copy.map(|it| it.until);
         let counts = may_join || last > Some(Moment::now());

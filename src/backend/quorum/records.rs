@@ -113,9 +113,11 @@ impl Quorum {
             .cover(Moment::now() + (by - Instant::now()), by)?;
         let (name, members) = (Arc::clone(lock), &self.members);
         let mut poll = Poll::of_all((members, Lane::Member), by, move |member| {
-            let is_taken = member.timed(|store| store.write_versioned(&name, part, &record, by))?;
-            // A member that has no vote may have lost a promise.
-            member.ensure_vote().map(|_| is_taken)
+            // A member that has no vote gets the record too, but it may have lost a promise.
+            let vote = member.ensure_vote();
+            let is_taken =
+                member.timed(|it| it.write_versioned(&name, part, &record, vote.is_ok(), by))?;
+            vote.and(member.ensure_vote()).map(|_| is_taken)
         });
         match poll.majority(|is_taken| *is_taken) {
             Ok(()) => poll.linger(|_| false),

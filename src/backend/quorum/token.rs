@@ -41,7 +41,7 @@ impl Vote {
             grant.sent.unwrap_or(Moment(Duration::ZERO)),
             grant.provisional.unwrap_or(ttl),
         );
-        presence.note_found(member, sent, sent + trusted(lease));
+        presence.note_granted(member, sent, sent + trusted(lease));
         presence.share(member).in_doubt |= grant.in_doubt;
         let floor = member.ensure_vote()?;
         Ok(Self {

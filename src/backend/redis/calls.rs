@@ -295,6 +295,12 @@ pub(super) fn release_copy(claim: &Claim, copy: &str) -> Request<'static> {
     request
 }
 
+pub(super) fn renew_copy(renew: &Renew<'_>, copy: &str) -> Request<'static> {
+    let mut request = Request::script(&scripts::RENEW_COPY, 1);
+    (request.command).arg((copy, renew.claim.id(), millis(renew.promised())));
+    request.replicated()
+}
+
 /// Reads a PTTL. `None` if the key has no expiry, or does not exist.
 pub(super) fn time_left(millis: i64) -> Option<Duration> {
     millis.try_into().ok().map(Duration::from_millis)

@@ -1,5 +1,6 @@
 //! Renewing and releasing, either of which may first have to reclaim.
 
+use std::cell::Cell;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -15,16 +16,22 @@ use crate::net::{Reply, Request, Via};
 use crate::rt::clock::Moment;
 use crate::rt::executor::Lane;
 use crate::rt::times::GRACE;
-use crate::{Error, Result};
+use crate::{Error, Mode, Result};
 
 impl RedisStore {
     pub(super) fn renew_one(&self, renew: &Renew<'_>) -> Result<Renewal> {
         self.cover(renew.claim, Moment::now() + renew.ttl, renew.deadline)?;
-        let request = calls::renew(renew);
-        let mut results = [parse_renewal(
-            self.call(&renew.claim.name, &request, renew.deadline)?
-                .value,
-        )];
+        let (request, is_alone) = (calls::renew(renew), Cell::new(false));
+        let note_migration = || {
+            is_alone.set(true);
+            None
+        };
+        let reply =
+            self.call_or_else(&renew.claim.name, &request, note_migration, renew.deadline)?;
+        let mut results = [parse_renewal(reply.value)];
+        if is_alone.get() {
+            self.renew_lock_copies(vec![(renew, &mut results[0])], Via::Pool, renew.deadline);
+        }
         reclaim_lost(
             &self.servers,
             Via::Pool,
@@ -72,7 +79,7 @@ impl RedisStore {
         }
     }
 
-    /// While a slot migrates, only a script with one key runs. So those locks go without their copies.
+    /// While a slot migrates, only a script with one key runs. So those locks and their copies are renewed apart.
     fn renew_migrating(
         &self,
         renewals: &[Renew<'_>],
@@ -83,7 +90,7 @@ impl RedisStore {
             it.as_ref()
                 .is_err_and(|error| error.message().contains("TRYAGAIN"))
         };
-        let refused = Vec::from_iter(
+        let mut refused = Vec::from_iter(
             renewals
                 .iter()
                 .zip(results)
@@ -95,7 +102,33 @@ impl RedisStore {
                 .map(|(it, _)| (it.claim.key(), calls::renew(it))),
         );
         let replies = self.servers.call_batch(Via::Reserved, &batch, deadline);
-        for ((_, result), reply) in refused.into_iter().zip(replies.unwrap_or_default()) {
+        for ((_, result), reply) in refused.iter_mut().zip(replies.unwrap_or_default()) {
+            **result = reply.and_then(parse_renewal);
+        }
+        self.renew_lock_copies(refused, Via::Reserved, deadline);
+    }
+
+    /// A mutex that was renewed alone could be evicted, so its renewal counts only once its copy has one too.
+    fn renew_lock_copies(
+        &self,
+        mut renewed: Vec<(&Renew<'_>, &mut Result<Renewal>)>,
+        via: Via,
+        deadline: Instant,
+    ) {
+        renewed.retain(|(it, result)| {
+            it.claim.mode == Mode::Mutex
+                && matches!(result, Ok(Renewal::Held))
+                && self.servers.evicts()
+        });
+        let batch = Vec::from_iter(renewed.iter().map(|(it, _)| {
+            (
+                it.claim.key(),
+                calls::renew_copy(it, &copies::lock_copy(&it.claim.name)),
+            )
+        }));
+        let replies = self.servers.call_batch(via, &batch, deadline);
+        let replies = replies.unwrap_or_else(|error| vec![Err(error); batch.len()]);
+        for ((_, result), reply) in renewed.into_iter().zip(replies) {
             *result = reply.and_then(parse_renewal);
         }
     }
@@ -120,7 +153,7 @@ impl RedisStore {
         // Reclaiming first tells a key that the server lost from one that went to someone else. The
         // tombstone then refuses any reclaim that is still on its way (invariant 6).
         let reclaim = calls::reclaim(claim, &title, release.keep, change.began);
-        let is_migrating = std::cell::Cell::new(false);
+        let is_migrating = Cell::new(false);
         let exists = || {
             is_migrating.set(true);
             Some(calls::exists(&claim.name))
@@ -146,7 +179,7 @@ impl RedisStore {
 
     fn send_release(&self, release: &Release<'_>) -> Result<bool> {
         let release = &self.burying(release);
-        let (name, is_alone) = (&release.claim.name, std::cell::Cell::new(false));
+        let (name, is_alone) = (&release.claim.name, Cell::new(false));
         let one_key = || {
             is_alone.set(true);
             Some(calls::release(release, Keys::One))

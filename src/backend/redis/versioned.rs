@@ -51,8 +51,7 @@ fn reading(mut request: Request<'_>, token: Option<u64>, until: Instant) -> Requ
     request.expecting(ReplySize::Record { until })
 }
 
-fn write_call<'a>(lock: &Name, part: &str, action: &str, record: &'a Record) -> Request<'a> {
-    let mut request = call(lock, part, false);
+fn writing<'a>(mut request: Request<'a>, action: &str, record: &'a Record) -> Request<'a> {
     let times = [record.version_ttl, record.ttl].map(|it| it.map_or(0, |it| millis(it).max(1)));
     request.command.arg((action, record.version)).arg(&times);
     request.replicated().ending_with(&record.value)
@@ -92,9 +91,10 @@ impl RedisStore {
         lock: &Name,
         part: &str,
         record: &Record,
+        is_vote: bool,
         by: Instant,
     ) -> Result<bool> {
-        let request = write_call(lock, part, "write", record);
+        let request = writing(call(lock, part, is_vote), "write", record);
         parse_flag(
             self.servers
                 .call(lock.key(), &request, || None, by)?
@@ -176,8 +176,8 @@ impl RedisStore {
         let records =
             Result::<Vec<_>>::from_iter(replies.into_iter().map(|it| Ok(parse(&it?)?.0)))?;
         let writes = keys.iter().zip(&records);
-        let writes =
-            writes.map(|((lock, part), it)| (lock.key(), write_call(lock, part, "copy", it)));
+        let writes = writes
+            .map(|((lock, part), it)| (lock.key(), writing(call(lock, part, false), "copy", it)));
         let replies = learner.servers.call_batch(
             Via::Pool,
             &Vec::from_iter(writes),

@@ -23,9 +23,57 @@ pub(in crate::net) struct Step {
     pub(super) expected: u64,
 }
 
+/// What is known of a server's clock.
+#[derive(Clone, Copy)]
+pub(super) enum Clock {
+    /// The answers may come from several machines.
+    Unknowable,
+    Unread,
+    Read(Reading),
+    /// Whoever asks is told of the step, as the thread that found it may not have ended the life yet.
+    Stepped(Reading, Step),
+}
+
+impl Clock {
+    pub(super) fn new(is_one_process: bool, reading: Option<Reading>) -> Self {
+        match is_one_process {
+            true => reading.map_or(Self::Unread, Self::Read),
+            false => Self::Unknowable,
+        }
+    }
+
+    pub(super) fn begin_with(&mut self, reading: Option<Reading>) {
+        if let (Self::Unread, Some(reading)) = (&self, reading) {
+            *self = Self::Read(reading);
+        }
+    }
+
+    /// Takes in a reading, and gives the step if there has been one.
+    pub(super) fn note(&mut self, reading: Option<Reading>) -> Option<Step> {
+        self.begin_with(reading);
+        match self {
+            Self::Read(last) => {
+                let step = last.advance(reading?)?;
+                *self = Self::Stepped(*last, step);
+                Some(step)
+            }
+            Self::Stepped(_, step) => Some(*step),
+            Self::Unknowable | Self::Unread => None,
+        }
+    }
+
+    /// The clock of the life that the step begins.
+    pub(super) fn after_step(self) -> Self {
+        match self {
+            Self::Stepped(reading, _) => Self::Read(reading),
+            other => other,
+        }
+    }
+}
+
 impl Reading {
     /// Compares a later reading with this one, and keeps whichever will show the next step better.
-    pub(super) fn advance(&mut self, later: Self) -> Option<Step> {
+    fn advance(&mut self, later: Self) -> Option<Step> {
         let counted = Duration::from_micros(later.micros.saturating_sub(self.micros));
         let longest = later.read - self.sent;
         // Clocks may drift apart by 1%.

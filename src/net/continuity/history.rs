@@ -126,7 +126,7 @@ impl History {
             return None;
         }
         let is_before = |it: &Entry| {
-            let is_source = |(id, _): &(String, u64)| *id == it.life.facts().stream.0;
+            let is_source = |(id, _): &(String, u64)| it.life.has_had_stream(id);
             self.is_one_line || facts.inherited.as_ref().is_some_and(is_source)
         };
         let index = (state.latest.iter().position(is_before))
@@ -176,7 +176,7 @@ impl History {
                 Origin::Clean
             }
             None if !facts.was_up_at(last.sent) => Origin::Restart,
-            Some((id, _)) if *id == last.stream.0 => Origin::Failover,
+            Some((id, _)) if before.has_had_stream(id) => Origin::Failover,
             _ if self.is_one_line || facts.process == last.process => Origin::Failover,
             _ => Origin::Stranger,
         }

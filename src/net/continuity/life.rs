@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 
-use super::clock::{Reading, Step};
+use super::clock::{Clock, Reading, Step};
 use super::facts::{Eviction, Facts};
 use super::gate::{Admission, Gate, Past, Settle};
 use super::replicas::Replicas;
@@ -14,6 +14,9 @@ use crate::rt::times::SETTLE;
 
 /// How far a token can run ahead of the greatest time seen, and still be one that a client made.
 const FURTHEST_AHEAD: u64 = 1_000_000;
+
+/// How many restarts back a promoted replica's primary is still recognised.
+const MOST_RESTARTS: usize = 64;
 
 /// How a life began, as far as this client can tell.
 #[derive(Clone, Copy)]
@@ -43,13 +46,24 @@ struct Knowledge {
     /// The server's time when the life was first seen, in microseconds.
     began: u64,
     replicas: Replicas,
-    clock: Option<Reading>,
+    clock: Clock,
+    /// The streams that it had before it restarted, which a replica may still have.
+    lost_streams: Vec<String>,
+    /// The slot whose marker was last told how the life began.
+    told: Option<usize>,
     /// No later token may be less than this.
     floor: u64,
     /// When the last request that it answered was sent.
     answered: Moment,
     /// The same for the life before it.
     earlier_answered: Option<Moment>,
+}
+
+impl Knowledge {
+    /// The latest comes first.
+    fn streams(&self) -> impl Iterator<Item = &String> {
+        std::iter::once(&self.facts.stream.0).chain(&self.lost_streams)
+    }
 }
 
 /// The marker's answer: when the life was first seen, by both clocks, and the last loss of data.
@@ -83,7 +97,9 @@ impl Life {
             gate,
             began: facts.clock.map_or(u64::MAX, |it| it.micros),
             replicas: Replicas::new(&facts),
-            clock: facts.clock.filter(|_| facts.process.is_some()),
+            clock: Clock::new(facts.process.is_some(), facts.clock),
+            lost_streams: Vec::new(),
+            told: None,
             floor: 0,
             answered: facts.sent,
             earlier_answered: None,
@@ -105,9 +121,21 @@ impl Life {
         state
             .gate
             .add_loss(before.gate.loss.filter(|_| self.first.process.is_some()));
-        if let Origin::Step(_) = self.origin {
-            state.clock = before.clock;
+        match self.origin {
+            Origin::Step(_) => {
+                state.clock = before.clock.after_step();
+                state.lost_streams.clone_from(&before.lost_streams);
+            }
+            Origin::Restart => {
+                state.lost_streams = before.streams().take(MOST_RESTARTS).cloned().collect();
+            }
+            _ => {}
         }
+    }
+
+    /// Whether a replica with this stream of writes has been its own, now or before a restart.
+    pub(super) fn has_had_stream(&self, id: &str) -> bool {
+        self.state.lock().streams().any(|it| it == id)
     }
 
     /// Whether it may lack what an earlier life had.
@@ -138,8 +166,7 @@ impl Life {
     /// Takes in later facts about the same life.
     pub(super) fn update(&self, facts: Facts) -> Option<Step> {
         let state = &mut *self.state.lock();
-        let step =
-            (state.clock.as_mut().zip(facts.clock)).and_then(|(last, now)| last.advance(now));
+        let step = state.clock.note(facts.clock);
         if facts.sent > state.facts.sent {
             state.replicas.update(&facts, &state.facts);
             state.facts = facts;
@@ -174,11 +201,21 @@ impl Life {
         self.state.lock().gate.admission(lease, Moment::now())
     }
 
-    /// The arguments of `lua/marker.lua`.
-    pub(in crate::net) fn report(&self) -> (Option<String>, u64, u8, &'static str, u8) {
-        let state = self.state.lock();
+    /// The slot whose marker has been told of a loss, for as long as another marker would need telling.
+    pub(in crate::net) fn told(&self) -> Option<usize> {
+        let is_recent = (self.changed_at).is_some_and(|it| it.elapsed() < LONGEST_WAIT);
+        let has_news = !matches!(self.origin, Origin::Clean | Origin::Stranger);
+        self.state.lock().told.filter(|_| has_news && is_recent)
+    }
+
+    /// The arguments of `lua/marker.lua`, for the marker in this slot.
+    pub(in crate::net) fn report(
+        &self,
+        slot: usize,
+    ) -> (Option<String>, u64, u8, &'static str, u8) {
+        let (has_moved, state) = (self.told().is_some_and(|it| it != slot), self.state.lock());
         let news = match self.origin {
-            _ if state.gate.settle != Settle::Unasked => "",
+            _ if state.gate.settle != Settle::Unasked && !has_moved => "",
             Origin::Clean | Origin::Stranger => "",
             Origin::Restart => "restart",
             Origin::Failover => "failover",
@@ -210,8 +247,20 @@ impl Life {
 
     /// Takes in the answer to a check-in that was `sent` then. With none, it goes by what it knows itself.
     /// Says whether that has shown a loss of data.
-    pub(in crate::net) fn check_in(&self, sent: Moment, marked: Option<Marked>) -> bool {
+    pub(in crate::net) fn check_in(
+        &self,
+        slot: usize,
+        sent: Moment,
+        marked: Option<Marked>,
+    ) -> bool {
         let mut state = self.state.lock();
+        state.told = Some(slot);
+        // INFO has no time before Redis 6.2.
+        state.clock.begin_with(marked.as_ref().map(|it| Reading {
+            micros: it.began.saturating_add(it.seen.ago.as_micros() as u64),
+            sent,
+            read: it.seen.noted,
+        }));
         let start = self.start(&state);
         let noticed = Past {
             noted: self.changed_at.unwrap_or(self.first.read),
@@ -267,11 +316,9 @@ impl Life {
             state.floor = state.floor.max(token);
         }
         let (micros, read) = (token, Moment::now());
-        state.clock.as_mut()?.advance(Reading {
-            micros,
-            sent: sent?,
-            read,
-        })
+        state
+            .clock
+            .note(sent.map(|sent| Reading { micros, sent, read }))
     }
 
     /// A token that is greater than all that have been noted.

@@ -10,3 +10,5 @@ pub(super) mod gate;
 pub(super) mod history;
 pub(super) mod life;
 pub(super) mod replicas;
+#[cfg(test)]
+mod tests;

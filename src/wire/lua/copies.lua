@@ -75,14 +75,14 @@ local finish = (function()
     return is_lock and redis.call('ZRANGE', key, -1, -1, 'WITHSCORES')[2]
   end
 
-  -- A shared lock's entry can be out of date, as a renewal during a migration does not write it.
+  -- An entry can be out of date, as a renewal during a migration does not write it.
   local function remove(member)
-    local shared = string.match(member, '^shared (.*)$')
-    local last = shared and last_expiry(shared)
+    local shared, copy = string.match(member, '^shared (.*)$'), string.match(member, '^copy (.*)$')
+    local last = shared and last_expiry(shared) or copy and string.match(redis.call('GET', copy) or '', '^%d+')
     if last and tonumber(last) >= now then
       return redis.call('ZADD', register, last, member)
-    elseif last or not shared then
-      redis.call('DEL', shared or string.match(member, '^copy (.*)$'))
+    elseif last or copy then
+      redis.call('DEL', shared or copy)
     end
     redis.call('ZREM', register, member)
   end

@@ -49,6 +49,16 @@ fn a_rival_that_knew_the_server_gives_its_grant_back_after_a_step_forward() -> R
 }
 
 #[test]
+fn a_step_forward_shows_in_a_token_if_info_has_no_time() -> Result<()> {
+    let server = Server::start();
+    (server.proxy()).add(Rule::info_field("server_time_usec", None));
+    let lock = proxied(&server, usual).mutex("a").lease(secs(600));
+    step(&server, STEP);
+    fails(lock.try_lock(), Unavailable, HELD_BACK);
+    Ok(())
+}
+
+#[test]
 fn a_holder_reclaims_its_lock_after_a_step_forward() -> Result<()> {
     let server = Server::start();
     let client = proxied(&server, usual);

@@ -75,6 +75,31 @@ fn an_evicted_lock_is_still_held_once_the_count_of_evictions_is_reset() -> Resul
 }
 
 #[test]
+fn a_lock_is_copied_alike_whether_or_not_its_script_takes_the_shortcut() -> Result<()> {
+    let server = evicting("volatile-lru");
+    let lock = direct(&server).mutex("a").lease(secs(600));
+    for takes_shortcut in [true, false] {
+        let (before, guard) = (server.calls("zrangebyscore"), lock.lock()?);
+        assert_eq!(server.calls("zrangebyscore") == before, takes_shortcut);
+        let copy = helper_key(&server, "copy");
+        let register = copy.replace(":copy:a", ":register");
+        let entry = server.query::<(String, u64)>(&["ZPOPMIN", &register]);
+        let value = server.query::<String>(&["GET", "a"]);
+        assert_eq!(entry.0, format!("copy {copy}"));
+        let copied = server.query::<String>(&["GET", &copy]);
+        assert_eq!(copied, format!("{} string {value}", entry.1));
+        let since: u64 = value.rsplit('=').next().unwrap().parse().unwrap();
+        assert!(entry.1.abs_diff(since / 1000 + 600_000) < 4000);
+        let ahead = (guard.fencing_token() + 3_600_000_000).to_string();
+        guard.unlock()?;
+        assert!(without_expiry(&server).is_empty());
+        let counter = register.replace(":register", ":token");
+        server.query::<()>(&["SET", &counter, &ahead, "EX", "600"]);
+    }
+    Ok(())
+}
+
+#[test]
 fn a_holder_restores_its_own_key_and_a_waiter_follows_it() -> Result<()> {
     let server = evicting("volatile-lru");
     let guard = direct(&server).mutex("a").lock()?;
@@ -189,6 +214,38 @@ fn a_lock_is_renewed_and_released_while_its_slot_migrates() -> Result<()> {
     migration.move_keys();
     migration.finish();
     lock.try_lock()?.unlock()
+}
+
+#[test]
+#[ignore = "slow: run scripts/test --all"]
+fn renewals_during_a_migration_leave_a_lock_safe_from_eviction() -> Result<()> {
+    let setup =
+        fixture::Setup::with_args(&["--maxmemory", "1gb", "--maxmemory-policy", "volatile-lru"]);
+    let cluster = fixture::Cluster::launch(&setup);
+    let client = Client::connect(cluster.url())?;
+    let (mutex, reader) = (
+        client.mutex("a").lease(SHORT * 2).lock()?,
+        client.rw_lock("{a}b").lease(SHORT * 2).read()?,
+    );
+    let migration = cluster.begin_migration("a");
+    let (source, target) = (migration.source(), migration.target());
+    let copy = source.keys().into_iter().find(|it| it.ends_with(":copy:a"));
+    let (copy, token) = (copy.unwrap(), mutex.fencing_token());
+    ["a", "{a}b"].iter().for_each(|it| migration.move_key(it));
+    let lasts = |seconds: u64| {
+        let copied = source.query::<String>(&["GET", &copy]);
+        let expiry: u64 = copied.split(' ').next().unwrap().parse().unwrap();
+        expiry > token / 1000 + seconds * 1000
+    };
+    eventually("a renewal of the copy", || lasts(SHORT.as_secs() * 3));
+    mutex
+        .extend_to(secs(600))
+        .and(reader.extend_to(secs(600)))?;
+    assert!(lasts(590));
+    let mut ask = redis::pipe();
+    ask.cmd("ASKING").ignore().pttl("{a}b");
+    assert_eq!(ask.query(&mut target.connection()), Ok((-1,)));
+    Ok(())
 }
 
 #[test]

@@ -125,6 +125,33 @@ fn a_node_that_becomes_the_primary_again_holds_new_locks_back() -> Result<()> {
     holder.release()
 }
 
+/// A client that is redirected knows at first only one of the node's slots, which has the same effect.
+#[test]
+#[ignore = "slow: run scripts/test --all"]
+fn a_loss_is_written_again_when_a_nodes_marker_is_in_another_slot() -> Result<()> {
+    let cluster = fixture::Cluster::start();
+    let (old, new) = (cluster.primary_of("b"), cluster.replica_of("b"));
+    let knew = Client::connect(cluster.url())?;
+    cut_replicas(old);
+    let _unreplicated = knew.mutex("b").lock()?;
+    take_over(new);
+    let has_loss = |marker: &str| {
+        let value = new.try_query::<Option<String>>(&["GET", marker]);
+        value.is_ok_and(|it| it.is_some_and(|it| !it.ends_with(" 0")))
+    };
+    eventually("the loss to be written", || has_loss(fixture::MARKER));
+    cluster.wait_until_settled();
+    cluster.move_slot(fixture::MARKER);
+    eventually("the loss to be written again", || {
+        let _redirected = knew.mutex("{3560}").is_locked();
+        let markers = new.query::<Vec<String>>(&["KEYS", "*}:server"]);
+        markers.iter().any(|it| has_loss(it))
+    });
+    let newcomer = Client::connect(new.url())?.mutex("{b}c").lease(secs(600));
+    fails(newcomer.try_lock(), Unavailable, "may have lost locks");
+    Ok(())
+}
+
 #[test]
 fn a_record_is_put_back_on_a_node_that_was_last_seen_as_a_replica() -> Result<()> {
     let cluster = fixture::Cluster::start();

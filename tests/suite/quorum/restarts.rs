@@ -101,6 +101,19 @@ fn a_flushed_member_neither_grants_a_lock_nor_answers_for_a_record() -> Result<(
 }
 
 #[test]
+fn a_write_that_reaches_a_member_after_its_flush_does_not_count() {
+    let quorum = Quorum::of(3);
+    let (client, proxies) = quorum.client_apart();
+    cut_off(&proxies[0]);
+    let write = proxies[1].on(fixture::contains("\nwrite\r"), Action::HoldRequest);
+    let pausing = task(move || client.schedule("job").pause());
+    write.wait();
+    quorum.members()[1].query::<()>(&["FLUSHALL"]);
+    write.release();
+    fails(pausing.join(), Unavailable, "it has lost its data");
+}
+
+#[test]
 #[ignore = "slow: run scripts/test --all"]
 fn a_flushed_member_gets_its_vote_and_its_records_back() -> Result<()> {
     let quorum = Quorum::of(3);

@@ -80,8 +80,9 @@ end
 local function set_expiry(holder, expiry)
   redis.call('ZADD', lock, digits(expiry), holder)
   local longest = redis.call('ZRANGE', lock, -1, -1, 'WITHSCORES')[2]
-  -- lua/copies.lua sets `keep`, on a server that evicts keys with a TTL.
-  if not (KEYS.keep and KEYS.keep(lock, longest)) then
+  -- lua/copies.lua sets `keep`, on a server that evicts keys with a TTL. While the slot migrates, a script gets
+  -- the lock alone and runs without that.
+  if not (KEYS.keep and KEYS.keep(lock, longest) or not queue and redis.call('PTTL', lock) == -1) then
     redis.call('PEXPIRE', lock, digits(longest - now + 50))
   end
 end
