@@ -128,6 +128,11 @@ impl Servers {
         self.await_admission(key, &server, lease, deadline)
     }
 
+    /// Returns once the server's earlier clients have had time to find it again, if it is new.
+    pub(crate) fn await_settle(&self, server: &Server, deadline: Instant) -> Result<()> {
+        admit(&self.router, server, Duration::ZERO, deadline)
+    }
+
     /// Returns once an acquire that was withheld is worth sending again.
     pub(super) fn await_admission(
         &self,

@@ -7,7 +7,7 @@ use redis::{Arg, Cmd, Value};
 
 /// A Lua script and its hash.
 pub(crate) struct Script {
-    source: String,
+    source: Box<str>,
     hash: String,
     wrapped: OnceLock<Box<Script>>,
 }
@@ -16,7 +16,7 @@ impl Script {
     pub(crate) fn new(source: String) -> Self {
         let hash = redis::Script::new(&source).get_hash().to_owned();
         Self {
-            source,
+            source: source.into(),
             hash,
             wrapped: OnceLock::new(),
         }
@@ -190,7 +190,7 @@ impl<'a> Request<'a> {
             return with(self.command.clone());
         };
         let mut command = redis::cmd("EVAL");
-        command.arg(&script.source);
+        command.arg(&*script.source);
         for argument in self.command.args_iter().skip(2) {
             if let Arg::Simple(bytes) = argument {
                 command.arg(bytes);

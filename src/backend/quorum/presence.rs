@@ -131,7 +131,7 @@ impl Presence {
         self.note_copy(member, (sent, until), has_overlap)
     }
 
-    /// The same for a grant, whose script has made sure that the member was not flushed.
+    /// The same for a copy on which the grant itself rests.
     pub(super) fn note_granted(&self, member: &Member, sent: Moment, until: Moment) {
         self.note_copy(member, (sent, until), member.ensure_vote().is_ok());
     }

@@ -131,17 +131,15 @@ impl Quorum {
         loop {
             let mut poll = self.write_everywhere(request, presence, sent);
             poll.majority(|()| true)?;
+            let had_key = |index| (before.iter()).any(|it| it.0 == index && it.1 > Moment::now());
             let has_majority = |poll: &Poll<'_, ()>| {
-                let had_key = |index| {
-                    before
-                        .iter()
-                        .any(|it| it.0 == index && it.1 > Moment::now())
-                };
                 let kept = poll.answers().filter(|(it, _)| had_key(it.index));
                 kept.count() >= majority
             };
             poll.linger(has_majority);
             if has_majority(&poll) {
+                let kept = poll.answers().filter(|(it, _)| had_key(it.index));
+                kept.for_each(|(it, _)| presence.note_granted(it, sent, sent + trusted(ttl)));
                 break;
             }
             ensure_live()?;

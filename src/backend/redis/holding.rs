@@ -16,6 +16,7 @@ use crate::net::{Reply, Request, Via};
 use crate::rt::clock::Moment;
 use crate::rt::executor::Lane;
 use crate::rt::times::GRACE;
+use crate::wire::values::has_side_key;
 use crate::{Error, Mode, Result};
 
 impl RedisStore {
@@ -94,7 +95,7 @@ impl RedisStore {
             renewals
                 .iter()
                 .zip(results)
-                .filter(|(_, it)| is_migrating(it)),
+                .filter(|(renew, it)| is_migrating(it) && !has_side_key(renew.claim)),
         );
         let batch = Vec::from_iter(
             refused

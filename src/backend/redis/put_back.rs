@@ -212,7 +212,10 @@ impl RedisStore {
         request: &Request,
         deadline: Instant,
     ) -> Result<bool> {
-        let is_made = parse_flag(self.call(&claim.name, request, deadline)?.value)?;
+        let is_made = match self.call(&claim.name, request, deadline)?.value {
+            redis::Value::Nil => return Ok(false),
+            reply => parse_flag(reply)?,
+        };
         if !is_made
             && self
                 .servers

@@ -5,7 +5,8 @@
 //! client's list is *recorded* for at least as long as the lease. A client of one server has the empty list.
 //!
 //! A client of several shards records its list on all of them every second, in the background, so that a
-//! shard which has restarted soon has it again. A client of one server records it only when it must.
+//! shard which has restarted soon has it again. A client of one server records it only when it must,
+//! or when that server may have lost it.
 //! A quorum records its own list in the same key, on behalf of its members.
 
 use std::collections::HashSet;
@@ -21,7 +22,7 @@ use crate::net::{Address, Request, Server, Servers, ask_each, unexpected};
 use crate::rt::channels;
 use crate::rt::clock::{Moment, trusted};
 use crate::rt::executor::Lane;
-use crate::rt::times::TOPOLOGY_REFRESH;
+use crate::rt::times::{MONITOR_TICK, TOPOLOGY_REFRESH};
 use crate::wire::{keys, scripts};
 use crate::{Error, ErrorKind, Result};
 
@@ -52,6 +53,8 @@ pub(super) struct ShardList {
 #[derive(Default)]
 struct Recording {
     standing: Standing,
+    /// When the last request that recorded it was sent.
+    recorded: Option<Moment>,
     /// The longest lease that the refreshing covers.
     lease: Duration,
     /// The shards that did not answer in time when last asked. Nobody waits for them.
@@ -78,12 +81,11 @@ impl ShardList {
             state: Mutex::default(),
             asking: Mutex::default(),
         });
-        if !shards.is_empty() {
-            let weak = Arc::downgrade(&this);
-            servers.runtime.timer.every(TOPOLOGY_REFRESH, move || {
-                weak.upgrade().map_or((), Self::refresh)
-            });
-        }
+        let (weak, interval) = match shards.is_empty() {
+            true => (Arc::downgrade(&this), MONITOR_TICK),
+            false => (Arc::downgrade(&this), TOPOLOGY_REFRESH),
+        };
+        (servers.runtime.timer).every(interval, move || weak.upgrade().map_or((), Self::refresh));
         this
     }
 
@@ -92,7 +94,7 @@ impl ShardList {
         if self.servers.is_member {
             return Ok(());
         }
-        match self.ask(Duration::ZERO, deadline) {
+        match self.ask(Duration::ZERO, false, deadline) {
             Err(error) if error.kind() == ErrorKind::Invalid => Err(error),
             // Any other fault is for the request that follows to report.
             _ => Ok(()),
@@ -140,7 +142,9 @@ impl ShardList {
         if let Some((server, reply)) = server.zip(reply)
             && self.read(&server, &reply).is_ok()
         {
-            self.state.lock().standing = Standing::RecordedUntil(sent + trusted(time));
+            let mut state = self.state.lock();
+            state.standing = Standing::RecordedUntil(sent + trusted(time));
+            state.recorded = Some(sent);
         }
         self.refusal().map(|()| renewed)
     }
@@ -159,10 +163,17 @@ impl ShardList {
 
     fn refresh(self: Arc<Self>) {
         let state = self.state.lock();
-        let (Standing::RecordedUntil(_), lease) = (&state.standing, state.lease) else {
+        let (&Standing::RecordedUntil(until), Some(recorded)) = (&state.standing, state.recorded)
+        else {
             return;
         };
+        let lease = state.lease;
         drop(state);
+        let may_be_lost =
+            || until > Moment::now() && self.servers.has_changed_since(&self.key, recorded);
+        if self.list.is_empty() && !may_be_lost() {
+            return;
+        }
         let (executor, this) = (&self.servers.runtime.executor, Arc::clone(&self));
         if !executor.is_full(Lane::Topology) {
             executor.spawn(Lane::Topology, move || {
@@ -196,30 +207,31 @@ impl ShardList {
         drop(state);
         // A list that one shard refuses must not be written to the others, where it would refuse the right one.
         if left.is_zero() && !self.list.is_empty() {
-            self.ask(Duration::ZERO, deadline)?;
+            self.ask(Duration::ZERO, true, deadline)?;
         }
         let (sent, time) = (Moment::now(), self.time_for(lease).max(left));
-        self.ask(time, deadline)?;
+        self.ask(time, left.is_zero() && self.list.is_empty(), deadline)?;
         let mut state = self.state.lock();
         if let Standing::Refused(error) = &state.standing {
             return Err(error.clone());
         }
+        state.recorded = Some(sent);
         state.lease = state.lease.max(lease.min(USUAL_LEASE));
         state.standing = Standing::RecordedUntil(sent + trusted(time).max(left));
         Ok(())
     }
 
-    /// Has the servers record the list for `time`, or with zero only compare it with their own.
-    fn ask(self: &Arc<Self>, time: Duration, deadline: Instant) -> Result<()> {
+    /// Has the servers record the list for `time`, or with zero only compare it with their own. A server that has
+    /// just restarted gets its list back within the settle, which a client that `is_new` therefore waits for.
+    fn ask(self: &Arc<Self>, time: Duration, is_new: bool, deadline: Instant) -> Result<()> {
         if !self.list.is_empty() {
-            return self.ask_shards(time, deadline);
+            return self.ask_shards(time, is_new, deadline);
         }
         self.servers.reach(&self.key, deadline)?;
         let Some(server) = self.servers.lone() else {
             return Ok(());
         };
-        // A shard that has just restarted gets its list back within the settle.
-        if !time.is_zero() {
+        if is_new {
             self.servers
                 .ensure_admitted(&self.key, Duration::ZERO, deadline)?;
         }
@@ -229,16 +241,24 @@ impl ShardList {
 
     /// A shard that is down may be the only one that two lists have in common. So a list that no shard
     /// knows needs all of them.
-    fn ask_shards(self: &Arc<Self>, time: Duration, deadline: Instant) -> Result<()> {
+    fn ask_shards(self: &Arc<Self>, time: Duration, is_new: bool, deadline: Instant) -> Result<()> {
         let (shards, this) = (self.servers.shards(), Arc::clone(self));
         let mut awaited = HashSet::<_>::from_iter(shards.iter().map(|shard| shard.id));
         awaited.retain(|id| !self.state.lock().silent.contains(id));
         let answers = ask_each(shards.to_vec(), move |shard| {
-            let reply = (this.servers).call_on(shard, &this.key, &this.call(time), deadline);
-            if reply.is_ok() {
+            let ask = || {
+                let reply = (this.servers).call_on(shard, &this.key, &this.call(time), deadline)?;
                 this.state.lock().silent.remove(&shard.id);
-            }
-            Ok((shard.id, reply.and_then(|reply| this.read(shard, &reply))))
+                this.read(shard, &reply)
+            };
+            let answer = match ask() {
+                Ok(false) if is_new => this
+                    .servers
+                    .await_settle(shard, deadline)
+                    .and_then(|()| ask()),
+                answer => answer,
+            };
+            Ok((shard.id, answer))
         });
         let (patience, mut missing) = (halfway_to(deadline), shards.len());
         let mut failure = Error::unavailable("there was no reply in time");
@@ -271,6 +291,7 @@ impl ShardList {
     fn call(&self, time: Duration) -> Request<'static> {
         let mut request = Request::script(&scripts::SHARD_LIST, 1);
         (request.command.arg(&self.key)).arg(arguments(&self.list, time));
+        request.command.arg(self.servers.evicts().then_some("kept"));
         request
     }
 

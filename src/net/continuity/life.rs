@@ -214,16 +214,21 @@ impl Life {
         slot: usize,
     ) -> (Option<String>, u64, u8, &'static str, u8) {
         let (has_moved, state) = (self.told().is_some_and(|it| it != slot), self.state.lock());
+        let (facts, start) = (&state.facts, self.start(&state));
+        let mut age = start.ago + start.noted.elapsed();
         let news = match self.origin {
             _ if state.gate.settle != Settle::Unasked && !has_moved => "",
             Origin::Clean | Origin::Stranger => "",
             Origin::Restart => "restart",
-            Origin::Failover => "failover",
             Origin::Step(step) if step.length <= SETTLE => "nudge",
+            // Only this word dates a loss, and new locks must not wait all over again.
+            _ if has_moved => {
+                age = self.changed_at.map_or(age, |it| it.elapsed());
+                "restart"
+            }
+            Origin::Failover => "failover",
             Origin::Step(_) => "step",
         };
-        let (facts, start) = (&state.facts, self.start(&state));
-        let age = start.ago + start.noted.elapsed();
         let millis = age.min(LONGEST_WAIT * 2).as_millis() as u64;
         (
             facts.identity(),
@@ -254,7 +259,7 @@ impl Life {
         marked: Option<Marked>,
     ) -> bool {
         let mut state = self.state.lock();
-        state.told = Some(slot);
+        let was_told = state.told.replace(slot).is_some();
         // INFO has no time before Redis 6.2.
         state.clock.begin_with(marked.as_ref().map(|it| Reading {
             micros: it.began.saturating_add(it.seen.ago.as_micros() as u64),
@@ -294,6 +299,7 @@ impl Life {
         state.gate.add_loss(loss.filter(|it| it.ago < LONGEST_WAIT));
         state.began = match self.origin {
             Origin::Step(step) => step.expected,
+            _ if was_told => began.min(state.began),
             _ => began,
         };
         !was_known && state.gate.loss.is_some()

@@ -93,7 +93,7 @@ impl Once {
         let hold = match future::acquire(&self.target, Mode::Mutex, wait.patience()).await {
             Err(busy) if busy.is_busy() => {
                 let found = self.read_async(wait.patience()).await;
-                return Ok(Found::unless_busy(found, busy).map_err(named)?);
+                return Ok(Found::despite(found, busy).map_err(named)?);
             }
             other => other.map_err(named)?,
         };
@@ -105,7 +105,13 @@ impl Once {
 
         run.owe(Some(unfinished));
         // A write that has failed may still be queued. The drop of `run` then ends the hold after it.
-        (run.write(self.opening_mark(unfinished)).await).map_err(named)?;
+        match run.write(self.opening_mark(unfinished)).await {
+            Err(lost) if lost.is_lost() => {
+                let found = self.read_async(wait.patience()).await;
+                return Ok(Found::despite(found, lost).map_err(named)?);
+            }
+            other => other.map_err(named)?,
+        };
         let view = Arc::clone(&run.hold().view);
         if let Err(error) = view.ensure_held() {
             run.end().await;

@@ -77,12 +77,12 @@ enum Found {
 }
 
 impl Found {
-    /// What a call gives that found the lock `busy`, and then read the record again. The holder may have
-    /// been only another duplicate on its way to the record.
-    fn unless_busy(found: Result<Self>, busy: Error) -> Result<Outcome<Vec<u8>>> {
+    /// What a call gives that met a `refusal`, and then read the record again. A busy lock's holder may have
+    /// been only another duplicate on its way to the record. A mark is refused if the record has been put back.
+    fn despite(found: Result<Self>, refusal: Error) -> Result<Outcome<Vec<u8>>> {
         match found {
-            Err(error) if error.is_unavailable() => Err(busy),
-            found => found?.outcome().ok_or(busy),
+            Err(error) if error.is_unavailable() => Err(refusal),
+            found => found?.outcome().ok_or(refusal),
         }
     }
 
@@ -237,7 +237,7 @@ impl Once {
             return Ok(outcome);
         }
         let mut guard = match self.target.guard(Mode::Mutex, wait.patience()) {
-            Err(busy) if busy.is_busy() => return Ok(Found::unless_busy(self.read(&wait), busy)?),
+            Err(busy) if busy.is_busy() => return Ok(Found::despite(self.read(&wait), busy)?),
             other => other?,
         };
         let unfinished = match self.read_as_holder(guard.view(), &wait) {
@@ -253,9 +253,13 @@ impl Once {
         };
         guard.unfinished_attempts = unfinished;
         let view = guard.view();
-        (self.write(view, self.opening_mark(unfinished)))
+        let marked = (self.write(view, self.opening_mark(unfinished)))
             .and_then(|_| view.ensure_held())
-            .inspect_err(|_| self.settle(view, unfinished))?;
+            .inspect_err(|_| self.settle(view, unfinished));
+        match marked {
+            Err(lost) if lost.is_lost() => return Ok(Found::despite(self.read(&wait), lost)?),
+            other => other?,
+        }
         let outcome = work(&guard)
             .inspect_err(|_| self.settle(view, unfinished.saturating_add(1)))
             .and_then(|result| {

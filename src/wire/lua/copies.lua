@@ -120,7 +120,11 @@ local finish = (function()
   return function(reply)
     for _, entry in ipairs(protected) do
       local value, ttl, found = describe(entry)
-      if value and ttl >= 0 and (value ~= entry.value or ttl > entry.ttl) then
+      local id = value and entry.copied and value ~= entry.copied and string.match(value, 'id=%x+')
+      -- A migration can leave the copy with an older stamp of the same claim.
+      local is_stale = id and id == string.match(entry.copied, 'id=%x+')
+          or value and entry.has_copy and entry.ttl and ttl < entry.ttl - 1000
+      if value and ttl >= 0 and (value ~= entry.value or ttl > entry.ttl or is_stale) then
         redis.call('SET', entry.copy, digits(now + ttl) .. ' ' .. value)
         enter('copy ' .. entry.copy, now + ttl)
       elseif entry.has_copy and value ~= entry.copied then

@@ -3,7 +3,7 @@
 -- KEYS  the marker. Its value is '<identity> <when that was first seen> <last loss of data, or 0>', in ms
 -- ARGV  the life's identity, the least ms that the process has been up, 1 if it is a promoted replica,
 --       and the client's news: '', or
---         restart   it lost data when it started
+--         restart   it lost data so many ms ago, as when it started
 --         failover  it lost data when it was promoted
 --         step      its clock has just stepped forward
 --         nudge     the same, but by less than the settle makes up for

@@ -1,7 +1,8 @@
 -- Reads which list of shards this server belongs to, and may record that the caller's list is in use.
 --
 -- KEYS  the list's key. Its value is '<in use until, in ms> <list>'
--- ARGV  the caller's list, ms for which it is in use or 0 to only read, ms to remember it after that
+-- ARGV  the caller's list, ms for which it is in use or 0 to only read, ms to remember it after that,
+--       and 'kept' if the server evicts keys that have a TTL
 -- Reply 1 if the server knew this list, 0 if it did not, {'other', list, ms for which that is in use},
 --       or {'damaged', key}
 
@@ -23,6 +24,11 @@ if ARGV[2] ~= '0' then
   left = math.max(left, tonumber(ARGV[2]))
   -- PEXPIRE goes first: a server that is out of memory allows it, and then the rest.
   redis.call('PEXPIRE', key, digits(left + ARGV[3]))
-  redis.call('SET', key, digits(now + left) .. ' ' .. ours, 'PX', digits(left + ARGV[3]))
+  local value = digits(now + left) .. ' ' .. ours
+  if ARGV[4] == 'kept' then
+    redis.call('SET', key, value)
+  else
+    redis.call('SET', key, value, 'PX', digits(left + ARGV[3]))
+  end
 end
 return list == ours and 1 or 0

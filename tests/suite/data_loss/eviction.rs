@@ -2,6 +2,8 @@
 
 use super::*;
 
+const LIST: &str = "leasehold:{shards}:list";
+
 fn evicting(policy: &str) -> Server {
     Server::start_with(&["--maxmemory", "6mb", "--maxmemory-policy", policy])
 }
@@ -20,7 +22,7 @@ fn fill(server: &Server) {
 
 fn without_expiry(server: &Server) -> Vec<String> {
     let mut keys = server.keys();
-    keys.retain(|key| server.query::<i64>(&["PTTL", key]) == -1);
+    keys.retain(|key| key != LIST && server.query::<i64>(&["PTTL", key]) == -1);
     keys
 }
 
@@ -34,6 +36,7 @@ fn every_kind_of_holder_keeps_its_lock_on_a_full_server_even_if_it_is_cut_off() 
     assert!(
         !exists(&server, "plain") && !exists(&server, "redisson") && !exists(&server, "timestamp")
     );
+    assert!(exists(&server, LIST));
     let other = Client::builder(server.url()).lazy().build()?;
     for name in [
         "plain",
@@ -188,6 +191,31 @@ fn what_a_crashed_holder_leaves_expires_and_is_removed_by_later_locks() -> Resul
         drop(client.mutex("{a}3").lock().unwrap());
         without_expiry(&server).is_empty()
     });
+    Ok(())
+}
+
+#[test]
+fn a_copy_follows_a_mark_that_is_kept_for_less_long() {
+    let server = evicting("volatile-lru");
+    let job = direct(&server).once("a", secs(600));
+    let failure = Error::new(Invalid, "declined");
+    fails(job.run(|_| Err::<&str, _>(failure)), Invalid, "declined");
+    let copy = (server.keys().into_iter()).find(|it| it.contains(":copy-begun:"));
+    let copied = server.query::<String>(&["GET", &copy.unwrap()]);
+    let (now, _): (u64, u64) = server.query(&["TIME"]);
+    assert!(copied.split(' ').next().unwrap().parse::<u64>().unwrap() / 1000 <= now + 601);
+}
+
+/// A renewal during a migration stores a new owner's name in the lock alone.
+#[test]
+fn a_copy_that_has_an_older_stamp_is_brought_up_to_date_and_kept() -> Result<()> {
+    let server = evicting("volatile-lru");
+    let _guard = direct(&server).mutex("a").lease(secs(600)).lock()?;
+    let restamped = (server.query::<String>(&["GET", "a"])).replace("thread=", "thread=7");
+    server.query::<()>(&["SET", "a", &restamped, "KEEPTTL"]);
+    assert!(is_busy(&direct(&server).mutex("a")));
+    let copied = server.query::<Option<String>>(&["GET", &helper_key(&server, "copy")]);
+    assert!(copied.is_some_and(|it| it.ends_with(&restamped)));
     Ok(())
 }
 

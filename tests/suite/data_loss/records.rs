@@ -43,6 +43,43 @@ fn a_job_that_a_live_process_ran_or_replayed_does_not_run_again() -> Result<()> 
 }
 
 #[test]
+fn a_record_that_comes_back_just_before_the_work_would_begin_is_replayed() -> Result<()> {
+    let calls: [fn(leasehold::Once) -> Result<bool>; _] = [
+        |job| Ok(job.run(|_| Result::Ok("again"))?.replayed),
+        #[cfg(feature = "async")]
+        |job| Ok(pollster::block_on(job.run_async(|_| async { Result::Ok("again") }))?.replayed),
+    ];
+    for call in calls {
+        let server = Server::start();
+        run(&direct(&server), "a", "paid")?;
+        let record = server.keys().into_iter().find(|it| it.contains(":record:"));
+        let (record, job) = (record.unwrap(), proxied(&server, usual).once("a", WINDOW));
+        server.query::<()>(&["RENAME", &record, "aside"]);
+        let is_mark = fixture::contains("\r\n\0\0\0\0\u{1}\r\n");
+        let mark = server.proxy().on(is_mark, Action::HoldRequest);
+        let duplicate = task(move || call(job));
+        mark.wait();
+        server.query::<()>(&["RENAME", "aside", &record]);
+        mark.release();
+        assert!(duplicate.join()?);
+    }
+    Ok(())
+}
+
+#[test]
+fn a_result_replaces_a_forgotten_one_that_a_snapshot_brings_back() -> Result<()> {
+    let server = Server::start();
+    let client = direct(&server);
+    (client.once("a", WINDOW / 2)).run(|_| Result::Ok("refunded"))?;
+    server.query::<()>(&["SAVE"]);
+    assert!(client.once("a", WINDOW).forget()? && !run(&client, "a", "paid")?);
+    server.restart_from_snapshot();
+    let replay = client.once("a", WINDOW).run(|_| Result::Ok("again"))?;
+    assert_eq!(replay.value, b"paid");
+    Ok(())
+}
+
+#[test]
 fn a_record_that_was_forgotten_or_flushed_stays_gone() -> Result<()> {
     let server = Server::start();
     let client = direct(&server);

@@ -197,3 +197,25 @@ fn a_shard_that_has_just_restarted_grants_no_name_that_another_shard_has() -> Re
     enters_none(&alone, &held);
     Ok(())
 }
+
+#[test]
+fn a_server_that_is_in_use_alone_is_told_so_again_after_a_restart() -> Result<()> {
+    let shards = Shards::start();
+    let alone = &shards.servers()[0];
+    let _held = direct(alone).multi(names()).lease(secs(600)).lock()?;
+    alone.restart();
+    eventually("its list to be back", || exists(alone, KEY));
+    is_refused(Client::builder(shards.url()));
+    Ok(())
+}
+
+#[test]
+fn a_new_list_waits_for_the_clients_that_a_restarted_shard_had() -> Result<()> {
+    let shards = Shards::start();
+    let (all, restarted) = (shards.servers(), Instant::now());
+    all[0].restart();
+    let first = waiter(&lazy(&shards.url()).mutex("a").lease(SHORT));
+    eventually("the list to be recorded", || exists(&all[1], KEY));
+    assert!(restarted.elapsed() > ms(1400));
+    first.join().map(drop)
+}

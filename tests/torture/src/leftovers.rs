@@ -11,6 +11,7 @@ use crate::minorities::STANDING;
 use crate::steady;
 use crate::workload::IDLE;
 
+const LIST: &str = "leasehold:{shards}:list";
 const DAY: Duration = Duration::from_secs(24 * 3600);
 
 /// A server's keys at one moment.
@@ -26,8 +27,8 @@ struct Remains {
 pub fn find(server: &Server, evicts: bool, orphans_last: Duration) -> Vec<Event> {
     let (mut connection, mut ttls) = (server.connection(), pipe());
     let mut keys: Vec<String> = server.query(&["KEYS", "*"]);
-    // There the one marker has no TTL after a loss of data.
-    keys.retain(|key| !(evicts && key == fixture::MARKER));
+    // There the one list has no TTL, and nor has the one marker after a loss of data.
+    keys.retain(|key| !(evicts && [fixture::MARKER, LIST].contains(&&**key)));
     keys.iter().for_each(|key| _ = ttls.cmd("PTTL").arg(key));
     let ttls: Vec<i64> = ttls.cmd("DBSIZE").ignore().query(&mut connection).unwrap();
     let (seconds, micros): (u64, u64) = server.query(&["TIME"]);
@@ -96,7 +97,7 @@ impl Remains {
             }
             (_, -1) => return false,
             (Some("server"), _) if key.ends_with("}:server") => DAY * 30,
-            (None, _) if key == "leasehold:{shards}:list" || key == STANDING => DAY * 31,
+            (None, _) if key == LIST || key == STANDING => DAY * 31,
             (Some(_), _) => DAY * 9,
             (None, _) if key.starts_with(IDLE) => DAY,
             (None, _) if steady::NAMES.contains(&key) => self.orphans_last,
@@ -129,7 +130,7 @@ mod tests {
     #[test]
     fn only_the_marker_and_the_list_of_shards_may_stay_for_a_month() {
         let month = (DAY * 30).as_millis() as i64;
-        for key in ["leasehold:{shards}:list", "leasehold:{7}:server"] {
+        for key in [LIST, "leasehold:{7}:server"] {
             assert!(may_remain(key, month, None));
             assert!(!may_remain(key, -1, None) && !may_remain(key, month * 2, None));
             assert!(!may_remain(&format!("{key}2"), month, None));
