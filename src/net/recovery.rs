@@ -11,7 +11,7 @@ use super::monitor::{CONFIRMED_FOR, confirm};
 use super::{Reply, Request, Server, Servers, Via};
 use crate::rt::clock::Moment;
 use crate::rt::times::LONGEST_WAIT;
-use crate::{Error, Result};
+use crate::{Error, ErrorKind, Result};
 
 /// The beginning of a server's present life.
 #[derive(Clone, Copy)]
@@ -128,9 +128,14 @@ impl Servers {
         self.await_admission(key, &server, lease, deadline)
     }
 
-    /// Returns once the server's earlier clients have had time to find it again, if it is new.
-    pub(crate) fn await_settle(&self, server: &Server, deadline: Instant) -> Result<()> {
-        admit(&self.router, server, Duration::ZERO, deadline)
+    /// Returns once the earlier clients of each shard have had time to find it again, if it is new.
+    pub(crate) fn await_settles(&self, deadline: Instant) -> Result<()> {
+        let admit = |shard: &Server| match admit(&self.router, shard, Duration::ZERO, deadline) {
+            // A shard that may evict any key fails only its own names.
+            Err(error) if error.kind() == ErrorKind::Unsupported => Ok(()),
+            outcome => outcome,
+        };
+        self.shards().iter().try_for_each(|shard| admit(shard))
     }
 
     /// Returns once an acquire that was withheld is worth sending again.

@@ -94,7 +94,7 @@ impl ShardList {
         if self.servers.is_member {
             return Ok(());
         }
-        match self.ask(Duration::ZERO, false, deadline) {
+        match self.ask(Duration::ZERO, deadline) {
             Err(error) if error.kind() == ErrorKind::Invalid => Err(error),
             // Any other fault is for the request that follows to report.
             _ => Ok(()),
@@ -175,8 +175,13 @@ impl ShardList {
             return;
         }
         let (executor, this) = (&self.servers.runtime.executor, Arc::clone(&self));
-        if !executor.is_full(Lane::Topology) {
-            executor.spawn(Lane::Topology, move || {
+        // A request to a lone server may wait for a survey, which needs the other lane.
+        let lane = match self.list.is_empty() {
+            true => Lane::Ask(self.servers.server_id(&self.key)),
+            false => Lane::Topology,
+        };
+        if !executor.is_full(lane) {
+            executor.spawn(lane, move || {
                 if let Some(_asking) = this.asking.try_lock() {
                     // Acquires and renewals wait for `asking` once the margin is used up (invariant 7).
                     let patience = this.servers.timeout.min(MARGIN / 2);
@@ -205,12 +210,11 @@ impl ShardList {
             }
         };
         drop(state);
-        // A list that one shard refuses must not be written to the others, where it would refuse the right one.
-        if left.is_zero() && !self.list.is_empty() {
-            self.ask(Duration::ZERO, true, deadline)?;
+        if left.is_zero() {
+            self.give_way(deadline)?;
         }
         let (sent, time) = (Moment::now(), self.time_for(lease).max(left));
-        self.ask(time, left.is_zero() && self.list.is_empty(), deadline)?;
+        self.ask(time, deadline)?;
         let mut state = self.state.lock();
         if let Standing::Refused(error) = &state.standing {
             return Err(error.clone());
@@ -221,46 +225,52 @@ impl ShardList {
         Ok(())
     }
 
-    /// Has the servers record the list for `time`, or with zero only compare it with their own. A server that has
-    /// just restarted gets its list back within the settle, which a client that `is_new` therefore waits for.
-    fn ask(self: &Arc<Self>, time: Duration, is_new: bool, deadline: Instant) -> Result<()> {
+    /// Comes before a client's list is first recorded. A server that has just restarted gets the list that was in
+    /// use back within its settle.
+    fn give_way(self: &Arc<Self>, deadline: Instant) -> Result<()> {
+        if self.list.is_empty() {
+            self.servers.reach(&self.key, deadline)?;
+            return match self.servers.lone() {
+                Some(_) => (self.servers).ensure_admitted(&self.key, Duration::ZERO, deadline),
+                None => Ok(()),
+            };
+        }
+        // A list that one shard refuses must not be written to the others, where it would refuse the right one.
+        if !self.ask(Duration::ZERO, deadline)? {
+            self.servers.await_settles(deadline)?;
+            self.ask(Duration::ZERO, deadline)?;
+        }
+        Ok(())
+    }
+
+    /// Has the servers record the list for `time`, or with zero only compare it with their own. Says whether
+    /// any knew it.
+    fn ask(self: &Arc<Self>, time: Duration, deadline: Instant) -> Result<bool> {
         if !self.list.is_empty() {
-            return self.ask_shards(time, is_new, deadline);
+            return self.ask_shards(time, deadline);
         }
         self.servers.reach(&self.key, deadline)?;
         let Some(server) = self.servers.lone() else {
-            return Ok(());
+            return Ok(false);
         };
-        if is_new {
-            self.servers
-                .ensure_admitted(&self.key, Duration::ZERO, deadline)?;
-        }
         let reply = (self.servers).call(&self.key, &self.call(time), || None, deadline)?;
-        self.read(&server, &reply.value).map(drop)
+        self.read(&server, &reply.value)
     }
 
     /// A shard that is down may be the only one that two lists have in common. So a list that no shard
     /// knows needs all of them.
-    fn ask_shards(self: &Arc<Self>, time: Duration, is_new: bool, deadline: Instant) -> Result<()> {
+    fn ask_shards(self: &Arc<Self>, time: Duration, deadline: Instant) -> Result<bool> {
         let (shards, this) = (self.servers.shards(), Arc::clone(self));
         let mut awaited = HashSet::<_>::from_iter(shards.iter().map(|shard| shard.id));
         awaited.retain(|id| !self.state.lock().silent.contains(id));
         let answers = ask_each(shards.to_vec(), move |shard| {
-            let ask = || {
-                let reply = (this.servers).call_on(shard, &this.key, &this.call(time), deadline)?;
+            let reply = (this.servers).call_on(shard, &this.key, &this.call(time), deadline);
+            if reply.is_ok() {
                 this.state.lock().silent.remove(&shard.id);
-                this.read(shard, &reply)
-            };
-            let answer = match ask() {
-                Ok(false) if is_new => this
-                    .servers
-                    .await_settle(shard, deadline)
-                    .and_then(|()| ask()),
-                answer => answer,
-            };
-            Ok((shard.id, answer))
+            }
+            Ok((shard.id, reply.and_then(|reply| this.read(shard, &reply))))
         });
-        let (patience, mut missing) = (halfway_to(deadline), shards.len());
+        let (patience, mut missing, mut is_known) = (halfway_to(deadline), shards.len(), false);
         let mut failure = Error::unavailable("there was no reply in time");
         while missing > 0 || !awaited.is_empty() {
             let until = if missing > 0 { deadline } else { patience };
@@ -269,7 +279,7 @@ impl ShardList {
             };
             awaited.remove(&id);
             match answer {
-                Ok(true) => missing = 0,
+                Ok(true) => (missing, is_known) = (0, true),
                 Ok(false) => missing = missing.saturating_sub(1),
                 Err(error) if error.kind() == ErrorKind::Invalid => return Err(error),
                 Err(error) => {
@@ -284,7 +294,7 @@ impl ShardList {
             "every shard must answer when a list of shards is first used",
         );
         (missing == 0)
-            .then_some(())
+            .then_some(is_known)
             .ok_or_else(|| failure.within(kind, context))
     }
 

@@ -12,10 +12,7 @@ if KEYS[3] and redis.call('EXISTS', KEYS[3]) == 1 then
   return 1
 end
 local stored, order = redis.call('GETRANGE', KEYS[2], 0, 4095), ORDER[ARGV[3]]
--- A result that expires sooner than a whole one of ours was forgotten before ours was stored.
-local is_forgotten = ARGV[3] == 'record' and stored ~= ARGV[1] and string.byte(ARGV[1], 2) < 2
-    and redis.call('PTTL', KEYS[2]) < tonumber(ARGV[2])
-if stored ~= '' and not is_forgotten then
+if stored ~= '' then
   local last, last_step = string.match(order and stored or '', order or '.')
   local ours, step = string.match(ARGV[1], order or '^$')
   last, ours = tonumber(last or 'x'), tonumber(ours or 'x')

@@ -67,19 +67,6 @@ fn a_record_that_comes_back_just_before_the_work_would_begin_is_replayed() -> Re
 }
 
 #[test]
-fn a_result_replaces_a_forgotten_one_that_a_snapshot_brings_back() -> Result<()> {
-    let server = Server::start();
-    let client = direct(&server);
-    (client.once("a", WINDOW / 2)).run(|_| Result::Ok("refunded"))?;
-    server.query::<()>(&["SAVE"]);
-    assert!(client.once("a", WINDOW).forget()? && !run(&client, "a", "paid")?);
-    server.restart_from_snapshot();
-    let replay = client.once("a", WINDOW).run(|_| Result::Ok("again"))?;
-    assert_eq!(replay.value, b"paid");
-    Ok(())
-}
-
-#[test]
 fn a_record_that_was_forgotten_or_flushed_stays_gone() -> Result<()> {
     let server = Server::start();
     let client = direct(&server);
