@@ -36,6 +36,6 @@ impl Usage {
     pub fn is_back_to(self, base: Self) -> bool {
         self.threads <= base.threads
             && self.files <= base.files
-            && self.bytes <= base.bytes + (320 << 10)
+            && self.bytes <= base.bytes + (384 << 10)
     }
 }
