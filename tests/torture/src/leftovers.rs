@@ -45,9 +45,13 @@ pub fn find(server: &Server, evicts: bool, orphans_last: Duration) -> Vec<Event>
     let mut ttls: HashMap<_, _> = keys.into_iter().zip(ttls).collect();
     // A shared lock keeps the TTL of a holder that has left, so its last holder is what counts.
     for name in ["steady-rw", "steady-permits"] {
+        // In a cluster, only the node that has it may be asked.
+        let Some(ttl) = ttls.get_mut(name) else {
+            continue;
+        };
         let last = cmd("ZRANGE").arg((name, -1, -1, "WITHSCORES")).take();
         let last: Vec<(String, f64)> = last.query(&mut connection).unwrap();
-        if let Some((ttl, (_, expiry))) = ttls.get_mut(name).zip(last.first()) {
+        if let Some((_, expiry)) = last.first() {
             let left = *expiry as i64 - (seconds * 1000 + micros / 1000) as i64;
             *ttl = left.max(0).min(*ttl);
         }
