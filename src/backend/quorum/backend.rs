@@ -104,7 +104,7 @@ impl Backend for Quorum {
     }
 
     fn board(&self) -> Option<&dyn Board> {
-        self.members.first().store.board()
+        Some(self)
     }
 
     fn ledger(&self) -> Option<&dyn Ledger> {

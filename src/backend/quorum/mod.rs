@@ -6,6 +6,7 @@
 //! record until every earlier lease has ended and it has caught up. `roster.rs` keeps that rule.
 
 mod backend;
+mod board;
 mod catch_up;
 mod following;
 mod granting;

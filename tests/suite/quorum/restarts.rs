@@ -4,6 +4,7 @@ use fixture::Action;
 
 use super::*;
 use crate::data_loss::shift_clock;
+use crate::support::knot::strand;
 
 const HOUR: i64 = 3600;
 
@@ -302,4 +303,27 @@ fn a_member_that_stores_the_token_but_had_not_voted_is_asked_again() -> Result<(
     again.release();
     write.release();
     caller.join().map(drop)
+}
+
+#[test]
+#[ignore = "slow: run scripts/test --all"]
+fn a_deadlock_through_a_queued_writer_is_found_while_the_first_member_has_no_vote() -> Result<()> {
+    let quorum = Quorum::of(3);
+    let (client, [first, second]) = (quorum.client(), [0, 1].map(|it| &quorum.members()[it]));
+    let _keeps_its_vote_away = client.mutex("long").lease(secs(600)).lock()?;
+    first.restart();
+    await_standing(first, |_| true);
+    let [(prices, stock), (prices_too, stock_too)] =
+        [(); 2].map(|()| (client.rw_lock("prices"), client.mutex("stock")));
+    let first_reader = strand(move || prices.read(), move || stock.lock());
+    let late_reader = strand(move || stock_too.lock(), move || prices_too.read());
+    let prices = client.rw_lock("prices");
+    let writer = task(move || prices.write().map(drop));
+    await_blocked(second, 1);
+    let late_reader = late_reader.pull();
+    await_blocked(second, 2);
+    let ends = [first_reader.pull(), late_reader, writer].map(Task::join);
+    let errors = ends.into_iter().filter_map(|it| Some(it.err()?.kind()));
+    assert_eq!(Vec::from_iter(errors), [Deadlock]);
+    Ok(())
 }
