@@ -31,6 +31,8 @@ pub struct Journal {
     pub answered: HashSet<u32>,
     /// When a worker was last killed or a server lost data. Either can leave a key for a lease.
     pub disrupted: Time,
+    /// A wait has ended with a deadlock error.
+    pub has_deadlock: bool,
 }
 
 impl Journal {
@@ -60,6 +62,7 @@ impl Journal {
                 self.disrupted = *at;
             }
             Event::Answered(answer) => drop(self.answered.insert(answer.worker)),
+            Event::Crossed { in_deadlock, .. } => self.has_deadlock |= in_deadlock,
             Event::Loss(_) | Event::CutOff(_) => self.disrupted = now(),
             _ => {}
         }

@@ -126,6 +126,11 @@ pub fn run(args: &Args, target: Target) -> Vec<Event> {
             if evicts { orphans_expire } else { Time::ZERO },
         ),
     }
+    // The faults of a short run can end every cycle before it is found.
+    let patience = now() + RESUME_WITHIN;
+    while args.tangle && !journal.lock().has_deadlock && now() < patience {
+        thread::sleep(ms(50));
+    }
 
     workers
         .iter()
