@@ -60,4 +60,6 @@ pub(crate) struct Blockers {
     /// Only for a reader of a lock that is being read, whom the holders do not block: the writers that
     /// are queued ahead of every waiting reader.
     pub(crate) writers: Option<Vec<Stamp>>,
+    /// Such a reader has a ticket on this server.
+    pub(crate) has_queued_reader: bool,
 }

@@ -77,6 +77,7 @@ impl Board for MemoryStore {
                 now,
                 holders,
                 writers,
+                has_queued_reader: slot.line.iter().any(|it| it.claim.mode == Mode::Read),
             }
         }))
     }

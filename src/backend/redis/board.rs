@@ -132,7 +132,7 @@ impl Board for RedisStore {
 
     fn blockers(&self, lock: &Name, mode: Mode, deadline: Instant) -> Result<Blockers> {
         let contents = self.lock_contents(lock, deadline)?;
-        let mut writers = None;
+        let (mut writers, mut has_queued_reader) = (None, false);
         if mode == Mode::Read && (contents.holders.first()).is_some_and(|it| it.mode == mode) {
             let (mut request, mut keys) = (
                 Request::script(&scripts::WRITERS_AHEAD, 3),
@@ -141,7 +141,8 @@ impl Board for RedisStore {
             let command = request.command.arg(lock.key()).arg(keys.named("queue-rw"));
             command.arg(keys.named("readers-rw"));
             let reply = self.call(lock, &request, deadline)?;
-            let tickets: Vec<String> = parse(&reply.value)?;
+            let tickets: Vec<String>;
+            (has_queued_reader, tickets) = parse(&reply.value)?;
             writers = Some(Vec::from_iter(
                 tickets.iter().filter_map(|it| Stamp::find(it)),
             ));
@@ -155,6 +156,7 @@ impl Board for RedisStore {
             now: contents.now,
             holders,
             writers,
+            has_queued_reader,
         })
     }
 }
